@@ -1,0 +1,1 @@
+//! MPI datatypes, compiled to pack and unpack kernels.

@@ -1,0 +1,1 @@
+//! MPI's meaning, as a safe Rust API.

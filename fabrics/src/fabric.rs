@@ -1,0 +1,174 @@
+//! The one trait that every fabric implements, and the values that cross it.
+
+use std::os::fd::RawFd;
+use std::ptr::NonNull;
+
+/// A process's number in its job.
+pub type Rank = u32;
+
+/// The caller's name for a posted transfer, returned in [`Sink::completed`].
+pub type Token = u64;
+
+/// Why a fabric cannot start or go on. The text is shown to the user, so it names the cause and the fix.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Fault {
+    /// The machine has no such library or device, which is worth no warning.
+    #[error("{0}")]
+    Absent(String),
+    #[error("{0}")]
+    Broken(String),
+}
+
+/// What a path can do. Both of its ends see the same values.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// The longest packet that [`Fabric::reserve`] lends; at least 1 KiB.
+    pub packet: usize,
+    /// The longest message worth sending before its receive is known.
+    pub eager: usize,
+    /// The shortest run of bytes for which [`Fabric::stream`] beats packets; `usize::MAX` if it never does.
+    pub stream: usize,
+}
+
+/// How a post ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Post {
+    /// Finished; no completion follows.
+    Done,
+    /// Under way; [`Sink::completed`] follows.
+    Posted,
+    /// Nothing was done. Poll, then post again.
+    Retry,
+    /// The fabric cannot move this memory. Send it in packets.
+    Refused,
+}
+
+/// Where streamed bytes belong. The fabric advances `offset` as it delivers them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Label {
+    pub flow: u32,
+    pub offset: u64,
+}
+
+/// What the peer may do to exposed memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// A send buffer: the peer reads it, or this rank writes from it.
+    Source,
+    /// A receive buffer: the peer writes it, or this rank reads into it.
+    Target,
+}
+
+/// Exposed memory, in the form that travels to the peer. `key` is the fabric's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[repr(C)]
+pub struct Region {
+    pub address: u64,
+    pub key: u64,
+}
+
+/// One copy between two exposed regions, at the same offset in both.
+#[derive(Debug, Clone, Copy)]
+pub struct Transfer {
+    pub local: Region,
+    pub remote: Region,
+    pub offset: usize,
+    pub len: usize,
+    pub token: Token,
+}
+
+/// What [`Fabric::poll`] delivers to. Packets and streamed bytes from one peer arrive in the order sent.
+pub trait Sink {
+    /// Takes a packet, which may have any alignment. `false` suggests leaving the peer's later packets
+    /// for the next poll.
+    fn packet(&mut self, peer: Rank, bytes: &[u8]) -> bool;
+
+    /// Takes streamed bytes that the fabric had to hold in its own memory.
+    fn piece(&mut self, peer: Rank, label: Label, bytes: &[u8]);
+
+    /// Offers memory for the streamed bytes from `label` on, good until the next call on this sink or
+    /// the end of the poll. Without an offer, use [`Sink::piece`].
+    fn landing(&mut self, peer: Rank, label: Label) -> Option<NonNull<[u8]>>;
+
+    /// Reports that `len` bytes were written at the start of the last landing.
+    fn landed(&mut self, peer: Rank, label: Label, len: usize);
+
+    /// Reports that a posted stream, read or write is finished with its local memory.
+    fn completed(&mut self, token: Token);
+}
+
+/// An ordered, reliable path to some of the job's ranks. No call blocks.
+///
+/// A failure found while posting is kept and returned by the next [`Fabric::poll`].
+pub trait Fabric: Send {
+    /// What peers need in order to reach this rank.
+    fn card(&self) -> Vec<u8>;
+
+    /// Prepares to send to `peer`, or says why this fabric cannot reach it. Called once per peer, before
+    /// the first post to it, and possibly after its first packets have arrived. The answer depends only
+    /// on the two cards, so that both ends agree.
+    fn connect(&mut self, peer: Rank, card: &[u8]) -> Result<Limits, Fault>;
+
+    /// Lends `len` bytes, aligned to 8, that go on the wire at [`Fabric::commit`]; `None` means retry.
+    fn reserve(&mut self, peer: Rank, len: usize) -> Option<NonNull<u8>>;
+
+    /// Sends the `len` bytes just reserved. `more` says that another post to `peer` follows at once;
+    /// should that one answer retry, the packet still leaves by the next poll or within 1 ms.
+    fn commit(&mut self, peer: Rank, len: usize, more: bool);
+
+    /// Sends `data` straight from the caller's memory, in order with packets.
+    ///
+    /// # Safety
+    /// `data` stays readable and unchanged until the post is done or completed.
+    unsafe fn stream(&mut self, _peer: Rank, _label: Label, _data: NonNull<[u8]>, _token: Token) -> Post {
+        Post::Refused
+    }
+
+    /// Opens memory to transfers with `peer`; `None` if this fabric cannot, or should not.
+    ///
+    /// # Safety
+    /// `memory` stays mapped, and writable if a target, until [`Fabric::conceal`].
+    unsafe fn expose(&mut self, _peer: Rank, _memory: NonNull<[u8]>, _access: Access) -> Option<Region> {
+        None
+    }
+
+    /// Ends an exposure.
+    fn conceal(&mut self, _region: Region) {}
+
+    /// How many of a message's first bytes its receiver should read, while the sender writes the rest;
+    /// `None` if packets are faster.
+    fn plan(&mut self, _peer: Rank, _source: Region, _target: Region, len: usize) -> Option<usize> {
+        Some(len)
+    }
+
+    /// Copies from the peer's source to a local target.
+    ///
+    /// # Safety
+    /// The range lies inside the local region, which stays exposed until the post is done or completed.
+    unsafe fn read(&mut self, _peer: Rank, _transfer: Transfer) -> Post {
+        Post::Refused
+    }
+
+    /// Copies from a local source to the peer's target. A packet sent after completion arrives after the data.
+    ///
+    /// # Safety
+    /// As for [`Fabric::read`].
+    unsafe fn write(&mut self, _peer: Rank, _transfer: Transfer) -> Post {
+        Post::Refused
+    }
+
+    /// Sends what is held back and delivers what has arrived, in bounded time. Says whether anything moved.
+    fn poll(&mut self, sink: &mut dyn Sink) -> Result<bool, Fault>;
+
+    /// Makes [`Fabric::descriptor`] readable as soon as a poll would have work, or a post that answered
+    /// retry could succeed. Returns `false` if that is so already. It holds until the next poll or post;
+    /// another thread may be asleep on the descriptor throughout.
+    fn arm(&mut self) -> bool;
+
+    /// The descriptor to sleep on, the same for the fabric's whole life.
+    fn descriptor(&self) -> Option<RawFd>;
+
+    /// Steps towards closing, between polls, until it returns `true`: all that was posted has reached its
+    /// peer. Every rank is past its last receive or about to be, so a peer that leaves is no fault.
+    fn close(&mut self) -> bool;
+}

@@ -1,0 +1,13 @@
+//! Moves bytes between the processes of a job. Knows nothing of tags, datatypes or MPI.
+
+mod alarm;
+mod fabric;
+mod job;
+
+pub mod tcp;
+
+pub mod verbs;
+
+pub use alarm::Alarm;
+pub use fabric::*;
+pub use job::{Job, Secret};

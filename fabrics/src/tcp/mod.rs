@@ -1,0 +1,1 @@
+//! TCP, the fabric that works everywhere.

@@ -1,0 +1,1 @@
+//! The process manager interface that ranks and the launcher speak.
