@@ -2,7 +2,9 @@
 
 mod alarm;
 mod fabric;
+mod greeting;
 mod job;
+mod watcher;
 
 pub mod tcp;
 
