@@ -19,7 +19,7 @@ pub struct Client {
     store: String,
     key_limit: usize,
     part_bytes: usize,
-    launcher_prints_reports: bool,
+    launcher_is_weft: bool,
 }
 
 impl Client {
@@ -37,12 +37,14 @@ impl Client {
             store: String::new(),
             key_limit: 0,
             part_bytes: 0,
-            launcher_prints_reports: false,
+            launcher_is_weft: false,
         };
         let init = Message::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
-        client.launcher_prints_reports = client
-            .ask(init, "response_to_init", |answer| Some(answer.get(wire::PRINTS_REPORTS).is_some()))?;
-        (client.key_limit, client.part_bytes) = client.ask(Message::new("get_maxes"), "maxes", |answer| {
+        client.launcher_is_weft =
+            client.ask(init, "response_to_init", |answer| Some(answer.get(wire::WEFT).is_some()))?;
+        let maxes = Message::new("get_maxes");
+        let maxes = if client.launcher_is_weft { maxes.with(wire::WEFT, 1) } else { maxes };
+        (client.key_limit, client.part_bytes) = client.ask(maxes, "maxes", |answer| {
             // The limit counts a closing NUL, and the mark takes a byte.
             let digits = answer.number::<usize>("vallen_max")?.min(wire::MAX_LINE / 2).checked_sub(2)?;
             (digits >= 2).then_some((answer.number("keylen_max")?, digits / 2))
@@ -120,8 +122,21 @@ impl Client {
     /// Asks the launcher to end the job with this status, and sees that the message is printed.
     /// The launcher may kill this process at once, so flush its output first, and exit afterwards.
     pub fn abort(&mut self, status: i32, message: &str) {
-        let request = Message::new("abort").with("exitcode", status);
-        if self.launcher_prints_reports {
+        self.end_job(status, message, false);
+    }
+
+    /// As `abort`, when the cause is that another rank is gone. If that rank turns out to have failed,
+    /// the launcher reports its failure and not this one.
+    pub fn abort_for_lost_peer(&mut self, status: i32, message: &str) {
+        self.end_job(status, message, true);
+    }
+
+    fn end_job(&mut self, status: i32, message: &str, bereaved: bool) {
+        let mut request = Message::new("abort").with("exitcode", status);
+        if self.launcher_is_weft {
+            if bereaved {
+                request = request.with(wire::BEREAVED, 1);
+            }
             let report = &message.as_bytes()[..message.len().min(wire::MAX_LINE / 4)];
             if self.send(&request.clone().with_bytes(wire::REPORT, report)).is_ok() {
                 return;

@@ -5,8 +5,11 @@ use std::fmt::{self, Display, Write};
 /// Neither side accepts a longer line.
 pub const MAX_LINE: usize = 64 << 10;
 
-/// A word in `response_to_init` by which a launcher promises to print the report of an `abort`.
-pub const PRINTS_REPORTS: &str = "weft_reports";
+/// A word by which Weft's launcher (in `response_to_init`) and its library (in `get_maxes`) know each other.
+pub const WEFT: &str = "weft";
+
+/// A word in `abort`: the rank failed because it lost another.
+pub const BEREAVED: &str = "weft_bereaved";
 
 /// The word in `abort` that carries the report.
 pub const REPORT: &str = "weft_report";

@@ -1,0 +1,111 @@
+//! Starts one rank.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::termios::{self, SetArg};
+use nix::unistd::Pid;
+
+use crate::link::Stream;
+use crate::plan::Plan;
+
+pub struct Spawner<'a> {
+    plan: &'a Plan,
+    signal_mask: SigSet,
+    /// Holds a low number, free of anything inherited, at which every rank finds its PMI socket.
+    slot: File,
+}
+
+pub struct Started {
+    pub pid: Pid,
+    pub pmi: UnixStream,
+    pub outputs: Vec<(Stream, OwnedFd)>,
+}
+
+impl<'a> Spawner<'a> {
+    pub fn new(plan: &'a Plan, signal_mask: SigSet) -> io::Result<Self> {
+        Ok(Self { plan, signal_mask, slot: File::open("/dev/null")? })
+    }
+
+    pub fn start(&self, rank: u32) -> io::Result<Started> {
+        let (plan, (_, program)) = (self.plan, self.plan.program_of(rank));
+        let mut command = Command::new(&program.path);
+        command.arg0(&program.words[0]).args(&program.words[1..]).envs(&program.variables).process_group(0);
+        if let Some(directory) = &program.directory {
+            command.current_dir(directory);
+        }
+        let slot = self.slot.as_raw_fd();
+        for (name, number) in [
+            ("PMI_FD", slot as u32),
+            ("PMI_RANK", rank),
+            ("PMI_SIZE", plan.size),
+            ("MPI_LOCALRANKID", rank),
+            ("MPI_LOCALNRANKS", plan.size),
+        ] {
+            command.env(name, number.to_string());
+        }
+
+        // Rank 0 gets the real thing, so nothing is read that it did not ask for.
+        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+        let (ours, theirs) = plan.terminals.then(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;
+        let mut outputs = vec![(Stream::Out, ours)];
+        if plan.one_stream {
+            command.stderr(theirs.try_clone()?);
+        } else {
+            let (ours, theirs) = pipe()?;
+            outputs.push((Stream::Error, ours));
+            command.stderr(theirs);
+        }
+        command.stdout(theirs);
+
+        let (pmi, ranks_pmi) = UnixStream::pair()?;
+        let cpus = plan.placement.cpus.get(rank as usize).map(|cpus| cpu_set(cpus)).transpose()?;
+        let signal_mask = self.signal_mask;
+        let prepare = move || {
+            prctl::set_pdeathsig(Signal::SIGKILL)?;
+            if let Some(cpus) = &cpus {
+                sched_setaffinity(Pid::from_raw(0), cpus)?;
+            }
+            // SAFETY: in the child nothing uses the descriptor that this replaces.
+            Errno::result(unsafe { libc::dup2(ranks_pmi.as_raw_fd(), slot) })?;
+            Ok(signal_mask.thread_set_mask()?)
+        };
+        // SAFETY: `prepare` makes system calls and nothing else.
+        let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        Ok(Started { pid: Pid::from_raw(child.id() as i32), pmi, outputs })
+    }
+}
+
+fn cpu_set(cpus: &[usize]) -> nix::Result<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+    Ok(set)
+}
+
+fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+}
+
+/// A pseudo-terminal that passes bytes unchanged, and is as large as the real one.
+fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request fills a `winsize`, or fails and leaves the size unknown.
+    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) };
+    let ends = nix::pty::openpty(&size, None)?;
+    let mut modes = termios::tcgetattr(&ends.slave)?;
+    termios::cfmakeraw(&mut modes);
+    termios::tcsetattr(&ends.slave, SetArg::TCSANOW, &modes)?;
+    for end in [&ends.master, &ends.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok((ends.master, ends.slave))
+}
