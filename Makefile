@@ -1,27 +1,60 @@
-# `make` builds Weft into build/prefix. Every target installs what it needs first, and says so.
+# Every target first installs what it needs, and says so.
+#
+#   make              build into build/prefix; PROFILE=dev leaves out optimisation
+#   make install      the same into PREFIX, below DESTDIR
+#   make demo         latency, bandwidth and message rate on two ranks
+#   make test         every test, with the long suites sampled
+#   make test-full    every test, whole
+#   make lint         formatting and warnings in Rust, C and shell
+#   make bench        Weft beside other MPI libraries; BENCH holds the driver's arguments
 
 PREFIX ?= /usr/local
-# release, or dev for an unoptimised build
 PROFILE ?= release
-CARGO ?= cargo
+PEERS ?= build/peers
+CARGO_FLAGS ?=
 
-target := $(abspath $(or $(CARGO_TARGET_DIR),target))
+target := $(or $(CARGO_TARGET_DIR),target)
 out := $(target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-staged := $(CURDIR)/build/prefix
 
-.PHONY: all compile install clean
+.PHONY: all compile install demo bench test test-full outside lint clean
 .NOTPARALLEL:
 
 all: compile
-	ci/stage '$(out)' '$(staged)'
+	ci/stage '$(out)' build/prefix
 
 compile:
 	@ci/setup build
-	$(CARGO) build --profile $(PROFILE)
+	cargo build $(CARGO_FLAGS) --profile $(PROFILE)
 
-install: export destination = $(DESTDIR)$(PREFIX)
+install: export destination = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 install: compile
 	ci/stage '$(out)' "$$destination"
 
+demo: all
+	'$(out)/weft-bench' demo
+
+bench: all
+	@ci/setup bench
+	bench/install-peers.sh '$(PEERS)'
+	'$(out)/weft-bench' --peers '$(PEERS)' $(BENCH)
+
+test: export MPICH_INCLUDE = $(CURDIR)/build/outside/include
+test: all outside
+	@ci/setup test rdma
+	cargo test $(CARGO_FLAGS) --workspace --no-fail-fast
+	RUSTFLAGS='--cfg loom' cargo test $(CARGO_FLAGS) --target-dir '$(target)/loom' -p weft-fabrics --lib loom
+
+test-full: export WEFT_TEST_FULL = 1
+test-full: test
+
+outside:
+	@ci/outside build/outside
+
+lint: all
+	@ci/setup lint
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --workspace --all-targets -- -D warnings
+	ci/lint build/prefix
+
 clean:
-	rm -rf build '$(target)'
+	rm -rf build/prefix '$(target)'
