@@ -40,7 +40,6 @@ pub(crate) trait Places: Copy {
     /// The places from `count` on, and the offset that they count from.
     fn skip(self, count: usize) -> (isize, Self);
 
-    #[expect(dead_code)]
     fn stride(self) -> Option<isize>;
 }
 

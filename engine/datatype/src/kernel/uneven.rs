@@ -1,32 +1,15 @@
 //! Lists of runs whose lengths differ.
 
-use std::sync::Arc;
-
 use super::Cursor;
 use super::block::{AnyLength, Mover};
-use crate::InstructionSet;
-use crate::form::{Form, Place, Shape};
+use crate::form::Place;
 
-pub(crate) enum Uneven {
-    Runs(Arc<[Place]>),
-}
-
-impl Uneven {
-    pub fn choose(form: &Form, _set: InstructionSet) -> Option<Uneven> {
-        match form.shape()? {
-            Shape::Mixed { places, .. } if form.runs() == places.len() => Some(Uneven::Runs(places.clone())),
-            _ => None,
-        }
-    }
-
-    #[inline(never)]
-    pub unsafe fn transfer<const PACKS: bool>(&self, at: Cursor, offset: usize, len: usize) {
-        let Uneven::Runs(places) = self;
-        for_each_cut(places, at, offset, len, |_, at, skip, length| {
-            // SAFETY: the cuts make up the caller's range.
-            unsafe { AnyLength::copy::<PACKS>(at.advanced(skip as isize, 0), length) }
-        });
-    }
+#[inline(never)]
+pub(crate) unsafe fn uneven_runs<const PACKS: bool>(places: &[Place], at: Cursor, offset: usize, len: usize) {
+    for_each_cut(places, at, offset, len, |_, at, skip, length| {
+        // SAFETY: the cuts make up the caller's range.
+        unsafe { AnyLength::copy::<PACKS>(at.advanced(skip as isize, 0), length) }
+    });
 }
 
 /// Cuts packed bytes `offset..offset + len` at each place. `visit` gets the place's index, a cursor at its

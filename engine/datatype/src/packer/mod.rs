@@ -1,11 +1,15 @@
 //! A normal form with its kernels chosen: seeks to any byte, and hands whole items to the kernels.
 
-use std::collections::HashMap;
+mod compile;
+
 use std::sync::Arc;
 
-use crate::form::{Form, Node, Place, Shape};
-use crate::kernel::{self, Cursor, Kernel, Offsets, PACK, Places, Stride, UNPACK, Uneven};
+use crate::form::Place;
+#[cfg(target_arch = "x86_64")]
+use crate::kernel::Compressed;
+use crate::kernel::{self, Cursor, Kernel, Offsets, PACK, Places, Stride, UNPACK};
 use crate::{Datatype, InstructionSet};
+use compile::Compiler;
 
 /// A datatype's kernels for one instruction set. [`Datatype::pack`] uses the best that the processor has.
 pub struct Packer {
@@ -19,9 +23,10 @@ pub struct Packer {
 enum Step {
     Run,
     Strided(Arc<Loop<Stride>>),
-    /// Holds the list that the loop points into.
-    Listed(Arc<Loop<Offsets>>, #[expect(dead_code)] Arc<[i32]>),
-    Uneven(Arc<Uneven>),
+    Listed(Arc<Loop<Offsets>>),
+    Uneven(Arc<[Place]>),
+    #[cfg(target_arch = "x86_64")]
+    Compressed(Arc<Compressed>),
     Mixed(Arc<Mixed>),
 }
 
@@ -35,6 +40,8 @@ struct Loop<P> {
     /// Moves many whole items faster than `item` does one by one.
     kernel: Option<Kernel<P>>,
     item: Step,
+    /// Keeps alive the list that `places` points into.
+    _list: Option<Arc<[i32]>>,
 }
 
 struct Mixed {
@@ -48,14 +55,14 @@ impl Packer {
     pub fn new(datatype: &Datatype, set: InstructionSet) -> Packer {
         assert!(set.is_available(), "this processor has no {set:?}");
         let data = &datatype.layout().data;
-        let mut compiler = Compiler { set, done: HashMap::new() };
+        let mut compiler = Compiler::new(set);
         let element = compiler.step(&data.form);
         let elements = if datatype.contiguous(usize::MAX).is_some() {
             Step::Run
         } else {
             let extent = datatype.extent();
             let (_, stride, item) = data.form.continued_by(extent).unwrap_or((1, extent, &data.form));
-            Step::Strided(compiler.repeat(usize::MAX / item.size(), Stride(stride), item))
+            compiler.strided(usize::MAX / item.size(), stride, item)
         };
         Packer { origin: data.offset, element, elements, size: datatype.size() }
     }
@@ -95,8 +102,10 @@ impl Step {
             match self {
                 Step::Run => at.advanced(offset as isize, 0).copy::<PACKS>(len),
                 Step::Strided(items) => items.transfer::<PACKS>(at, offset, len),
-                Step::Listed(items, _) => items.transfer::<PACKS>(at, offset, len),
-                Step::Uneven(runs) => runs.transfer::<PACKS>(at, offset, len),
+                Step::Listed(items) => items.transfer::<PACKS>(at, offset, len),
+                Step::Uneven(places) => kernel::uneven_runs::<PACKS>(places, at, offset, len),
+                #[cfg(target_arch = "x86_64")]
+                Step::Compressed(windows) => windows.transfer::<PACKS>(at, offset, len),
                 Step::Mixed(mixed) => mixed.transfer::<PACKS>(at, offset, len),
             }
         }
@@ -154,43 +163,5 @@ impl Mixed {
             // SAFETY: the cuts make up the caller's range.
             unsafe { self.items[index].transfer::<PACKS>(at, skip, length) }
         });
-    }
-}
-
-struct Compiler {
-    set: InstructionSet,
-    /// A form that is shared is compiled once.
-    done: HashMap<*const Node, Step>,
-}
-
-impl Compiler {
-    fn step(&mut self, form: &Form) -> Step {
-        let Form::Nested(node) = form else { return Step::Run };
-        if let Some(step) = self.done.get(&Arc::as_ptr(node)) {
-            return step.clone();
-        }
-        let step = match (Uneven::choose(form, self.set), &node.shape) {
-            (Some(runs), _) => Step::Uneven(Arc::new(runs)),
-            (_, Shape::Strided { count, stride, item }) => {
-                Step::Strided(self.repeat(*count, Stride(*stride), item))
-            }
-            (_, Shape::Listed { offsets, item }) => {
-                Step::Listed(self.repeat(offsets.len(), Offsets::of(offsets), item), offsets.clone())
-            }
-            (_, Shape::Mixed { places, items }) => {
-                let mut steps = Vec::with_capacity(items.len());
-                for item in items {
-                    steps.push(self.step(item));
-                }
-                Step::Mixed(Arc::new(Mixed { places: places.clone(), items: steps.into() }))
-            }
-        };
-        self.done.insert(Arc::as_ptr(node), step.clone());
-        step
-    }
-
-    fn repeat<P: Places>(&mut self, count: usize, places: P, item: &Form) -> Arc<Loop<P>> {
-        let (item_size, kernel) = (item.size(), Kernel::choose(places, item, self.set));
-        Arc::new(Loop { count, size: count * item_size, item_size, places, kernel, item: self.step(item) })
     }
 }
