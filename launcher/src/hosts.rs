@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use hwlocality::Topology;
 use hwlocality::object::types::ObjectType;
 use hwlocality::topology::builder::{BuildFlags, TypeFilter};
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu};
 use nix::unistd::Pid;
 
 /// The kernel's numbers for some hardware threads.
@@ -25,6 +25,8 @@ pub struct Layout {
     pub cores: Vec<Cpus>,
     pub packages: Vec<Cpus>,
     pub numa_nodes: Vec<Cpus>,
+    /// The CPU that the scheduler chose for the launcher, which is likely to be an idle one.
+    pub current_cpu: usize,
 }
 
 impl Layout {
@@ -45,6 +47,7 @@ impl Layout {
             cores: groups(ObjectType::Core),
             packages: groups(ObjectType::Package),
             numa_nodes: groups(ObjectType::NUMANode),
+            current_cpu: sched_getcpu().unwrap_or(0),
         })
     }
 }

@@ -60,9 +60,10 @@ impl<C> Placement<C> {
             )
         };
         match binding {
-            Binding::Auto => {
-                on_free(&layout.cores).or_else(|| on_free(&threads)).unwrap_or_else(Self::unbound)
-            }
+            Binding::Auto => [&layout.cores, &threads]
+                .into_iter()
+                .find_map(|units| on_free(&starting_near(layout.current_cpu, units, widths.iter().sum())))
+                .unwrap_or_else(Self::unbound),
             Binding::None => Self::unbound(),
             Binding::HardwareThread => on_any(&threads),
             Binding::Core => on_any(&layout.cores),
@@ -92,6 +93,18 @@ impl<C> Placement<C> {
     }
 }
 
+/// Starts the units at an aligned block around `cpu`, if one fits. Jobs in other containers cannot see our
+/// claims, and would all crowd onto the first cores.
+fn starting_near(cpu: usize, units: &[Cpus], wanted: usize) -> Vec<Cpus> {
+    let index = units.iter().position(|unit| unit.contains(&cpu)).unwrap_or(0);
+    let start = index - index % wanted.next_power_of_two();
+    let mut units = units.to_vec();
+    if start + wanted <= units.len() {
+        units.rotate_left(start);
+    }
+    units
+}
+
 /// Gives each rank the next few units, but no more than `most`.
 fn deal<'a>(mut units: impl Iterator<Item = &'a Cpus>, widths: &[usize], most: usize) -> Vec<Cpus> {
     widths.iter().map(|&width| units.by_ref().take(width.min(most)).flatten().copied().collect()).collect()
@@ -105,7 +118,7 @@ mod tests {
     fn place(binding: Binding, widths: &[usize], taken: &[usize]) -> Vec<Cpus> {
         let packages = vec![vec![0, 1, 4, 5], vec![2, 3, 6, 7]];
         let cores = (0..4).map(|core| vec![core, core + 4]).collect();
-        let layout = Layout { cores, numa_nodes: packages.clone(), packages };
+        let layout = Layout { cores, numa_nodes: packages.clone(), packages, current_cpu: 0 };
         Placement::new(binding, &layout, widths, |cpu| (!taken.contains(&cpu)).then_some(())).cpus
     }
 
@@ -118,6 +131,13 @@ mod tests {
     #[test]
     fn cores_of_other_jobs_are_passed_over() {
         assert_eq!(place(Binding::Auto, &[1, 1], &[0, 6]), [[1, 5], [3, 7]]);
+    }
+
+    #[test]
+    fn a_small_job_starts_near_the_launcher() {
+        let cores: Vec<Cpus> = (0..10).map(|cpu| vec![cpu]).collect();
+        let first = |cpu, wanted| starting_near(cpu, &cores, wanted)[0][0];
+        assert_eq!([first(7, 1), first(7, 2), first(7, 3), first(9, 3), first(9, 10)], [7, 6, 4, 0, 0]);
     }
 
     #[test]

@@ -84,25 +84,26 @@ impl Cause {
         }
     }
 
-    /// `ended` counts the ranks that stopped as a result.
+    /// `ended` counts the ranks that stopped afterwards.
     pub fn report(&self, plan: &Plan, ended: usize) -> String {
-        let (cause, ranks) = match self {
-            Self::Signal(signal) => {
-                (format!("received {}", signal_name(*signal)), count(ended, "rank", "ranks"))
-            }
+        let cause = match self {
+            Self::Signal(signal) => format!("received {}", signal_name(*signal)),
             Self::TimeLimit => {
-                let limit = plan.time_limit.unwrap_or_default().as_secs_f64();
-                (format!("the job reached its time limit of {limit} s"), count(ended, "rank", "ranks"))
+                format!(
+                    "the job reached its time limit of {} s",
+                    plan.time_limit.unwrap_or_default().as_secs_f64()
+                )
             }
             Self::Rank(rank, fault) => {
                 let program = plan.program_of(*rank).1.words[0].display();
-                (
-                    format!("rank {rank} ({program}) on {} {fault}", plan.host),
-                    count(ended, "other rank", "other ranks"),
-                )
+                format!("rank {rank} ({program}) on {} {fault}", plan.host)
             }
         };
-        let result = if ended == 0 { String::new() } else { format!(" That ended {ranks}.") };
+        let result = match self {
+            _ if ended == 0 => String::new(),
+            Self::Rank(..) => format!(" {} stopped after it.", count(ended, "other rank", "other ranks")),
+            _ => format!(" That ended {}.", count(ended, "rank", "ranks")),
+        };
         let own_words = match self {
             Self::Rank(_, Fault::Aborted { report: Some(report), .. }) => format!("{}\n", report.trim_end()),
             _ => String::new(),

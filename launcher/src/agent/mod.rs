@@ -192,12 +192,7 @@ impl<'a> Agent<'a> {
                 News::Bereaved(fault) => self.suspect(rank, fault),
                 News::HungUp => match exits.remove(&rank) {
                     Some(status) => self.judge(rank, status),
-                    None if self.server.stage(rank) == Stage::Initialized
-                        && !self.suspected.contains(&rank) =>
-                    {
-                        _ = self.dying.get_or_insert(rank)
-                    }
-                    None => {}
+                    None => self.expect_exit(rank),
                 },
                 News::UsesAnotherLibrary if std::mem::replace(&mut self.warned_of_library, true) => {}
                 News::UsesAnotherLibrary => self.notify(&report::foreign_library(self.plan, rank)),
@@ -208,6 +203,12 @@ impl<'a> Agent<'a> {
             self.fail(rank, Fault::NeverJoined);
         }
         Ok(())
+    }
+
+    fn expect_exit(&mut self, rank: u32) {
+        if self.server.stage(rank) == Stage::Initialized && !self.suspected.contains(&rank) {
+            self.dying.get_or_insert(rank);
+        }
     }
 
     fn judge(&mut self, rank: u32, status: ExitStatus) {

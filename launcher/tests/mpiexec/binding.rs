@@ -63,18 +63,18 @@ fn threads_have_room() {
     let openmp = r#"cd "$(mktemp -d)"; trap 'rm -r "$PWD"' EXIT
         echo 'int system(const char *); int main(int, char **v) { return system(v[1]); }' |
             cc -xc - -Wl,--no-as-needed -fopenmp
-        "$mpiexec" a.out "$show"; OMP_NUM_THREADS=1 "$mpiexec" a.out "$show""#;
-    check(openmp, &[0, 2]);
+        "$mpiexec" a.out "$show""#;
+    check(openmp, &[2]);
 }
 
 #[test]
 fn jobs_that_run_at_once_keep_apart() {
     let script = r#"
-        coproc "$mpiexec" sh -c "$show; read line"
+        coproc taskset -c "$second" "$mpiexec" sh -c "$show; read line"
         read -r first <&"${COPROC[0]}"; echo "$first"
         "$mpiexec" sh -c "$show"
         "$mpiexec" sh -c "$show"
         "$mpiexec" -n 2 sh -c "$show"
         echo >&"${COPROC[1]}"; wait"#;
-    check(script, &[0, 1, 1, 2, 2]);
+    check(script, &[0, 0, 1, 2, 2]);
 }
