@@ -1,0 +1,7 @@
+/* The program whose start-up and exit are timed. */
+#include <mpi.h>
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    return MPI_Finalize();
+}

@@ -1,0 +1,226 @@
+//! The fixed list of what is measured, and the named targets.
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Suite {
+    Shm,
+    Tcp,
+    Datatypes,
+    Collectives,
+    Startup,
+}
+
+impl Suite {
+    pub const ALL: [Suite; 5] =
+        [Suite::Shm, Suite::Tcp, Suite::Datatypes, Suite::Collectives, Suite::Startup];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Suite::Shm => "shm",
+            Suite::Tcp => "tcp",
+            Suite::Datatypes => "datatypes",
+            Suite::Collectives => "collectives",
+            Suite::Startup => "start-up",
+        }
+    }
+}
+
+/// What is fixed when a job starts. Neighbouring cases with the same launch share one job per MPI.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub struct Launch {
+    pub ranks: u32,
+    pub tcp: bool,
+    pub threads: bool,
+}
+
+impl Launch {
+    pub const PAIR: Launch = Launch { ranks: 2, tcp: false, threads: false };
+
+    pub fn crowded(self) -> bool {
+        self.ranks > 2
+    }
+}
+
+/// How a cost is shown. Costs themselves are seconds, KiB or percent, so less is always better.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Unit {
+    Microseconds,
+    Milliseconds,
+    Bandwidth { bytes: u64 },
+    Rate,
+    Kibibytes,
+    Percent,
+}
+
+/// What is measured beside the MPIs.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Reference {
+    None,
+    Machine,
+    /// Weft again, with a hand-written loop in place of the datatype.
+    ByHand,
+}
+
+#[derive(Clone, PartialEq, Debug)]
+pub enum Target {
+    /// This many times as fast as the best peer, or 90% of the machine's limit.
+    TimesBestPeer(f64),
+    /// At most this many times the machine's limit.
+    NearLimit(f64),
+    Below(f64),
+    NoSlowerThanByHand,
+    /// Within 10% of Weft's own figure for the case with this label.
+    AsFastAs(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub label: String,
+    /// What the C programs are asked; none when the launch itself is timed.
+    pub request: Option<String>,
+    pub launch: Launch,
+    pub unit: Unit,
+    pub reference: Reference,
+    pub target: Option<Target>,
+}
+
+impl Case {
+    fn new(launch: Launch, name: &str, size: u64, flags: &str) -> Case {
+        let size_text = match size {
+            1.. if size.is_multiple_of(1 << 20) => format!("{}M", size >> 20),
+            1.. if size.is_multiple_of(1 << 10) => format!("{}K", size >> 10),
+            _ => size.to_string(),
+        };
+        let request = format!("{name}:{size_text}:{flags}").trim_end_matches(':').to_owned();
+        let threads = if launch.threads { " threads" } else { "" };
+        let ranks = if launch.crowded() { format!(" x{}", launch.ranks) } else { String::new() };
+        let unit = match name {
+            "bandwidth" | "bidirectional" => Unit::Bandwidth { bytes: size },
+            "rate" => Unit::Rate,
+            "footprint" => Unit::Kibibytes,
+            "waiting" => Unit::Percent,
+            _ => Unit::Microseconds,
+        };
+        let label = format!("{request}{threads}{ranks}");
+        Case { label, request: Some(request), launch, unit, reference: Reference::None, target: None }
+    }
+
+    /// Only times count towards a suite's mean.
+    pub fn is_timed(&self) -> bool {
+        !matches!(self.unit, Unit::Kibibytes | Unit::Percent)
+    }
+}
+
+const K: u64 = 1 << 10;
+const M: u64 = 1 << 20;
+
+type Row = (&'static str, &'static str, &'static [u64]);
+
+const MESSAGES: &[Row] = &[
+    ("latency", "", &[8, 100, 1000, 8 * K, 100_000, M]),
+    ("latency", "touch", &[3000, 64 * K, 1_500_000]),
+    ("latency", "alloc", &[256 * K]),
+    ("rate", "", &[8, 100, K]),
+    ("matching", "", &[10, 10_000]),
+    ("bandwidth", "", &[5000, 64 * K, 300_000, M, 4 * M]),
+    ("bandwidth", "touch", &[20_000, 256 * K, M, 3_000_000]),
+    ("bandwidth", "alloc", &[64 * K, 3_000_000]),
+    ("bandwidth", "alloc,touch", &[300_000, 4 * M]),
+    ("bidirectional", "", &[8, 4 * K, 100_000, 2 * M]),
+    ("bidirectional", "touch", &[64 * K, 1_500_000]),
+    ("bidirectional", "alloc,touch", &[M]),
+];
+
+const MESSAGES_WITH_THREADS: &[Row] = &[
+    ("latency", "", &[8]),
+    ("rate", "", &[8]),
+    ("matching", "", &[10, 10_000]),
+    ("bandwidth", "", &[M, 4 * M]),
+];
+
+fn messages(launch: Launch, rows: &[Row]) -> Vec<Case> {
+    let case = |name, flags: &str, size| {
+        let target = match (name, size) {
+            ("latency", 8) => Some(Target::NearLimit(if launch.tcp { 1.15 } else { 1.5 })),
+            ("rate", 8) => Some(Target::TimesBestPeer(3.0)),
+            ("matching", 10_000) => Some(Target::AsFastAs(Case::new(launch, name, 10, flags).label)),
+            ("bandwidth", M..) if !flags.contains("alloc") => Some(Target::TimesBestPeer(2.0)),
+            _ => None,
+        };
+        Case { target, reference: Reference::Machine, ..Case::new(launch, name, size, flags) }
+    };
+    rows.iter()
+        .flat_map(|&(name, flags, sizes)| sizes.iter().map(move |&size| case(name, flags, size)))
+        .collect()
+}
+
+/// Each layout's tiny and large n.
+const LAYOUTS: [(&str, [u64; 2]); 9] = [
+    ("column", [16, 1000]),
+    ("face-x", [6, 100]),
+    ("face-y", [6, 100]),
+    ("face-z", [6, 100]),
+    ("particles", [4, 20_000]),
+    ("records", [10, 30_000]),
+    ("gather", [20, 50_000]),
+    ("atoms", [10, 20_000]),
+    ("transpose", [1, 40]),
+];
+
+fn datatypes() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for action in ["pack", "send"] {
+        for (layout, sizes) in LAYOUTS {
+            for size in sizes {
+                let target = match (action, layout) {
+                    ("send", _) => Some(Target::NoSlowerThanByHand),
+                    (_, "particles" | "records") => Some(Target::TimesBestPeer(5.0)),
+                    _ => None,
+                };
+                let case = Case::new(Launch::PAIR, &format!("{action}-{layout}"), size, "");
+                cases.push(Case { target, reference: Reference::ByHand, ..case });
+            }
+        }
+    }
+    cases
+}
+
+const COLLECTIVES: &str = "bcast gather scatter allgather alltoall reduce allreduce reduce_scatter_block scan exscan \
+                           neighbor_allgather neighbor_alltoall";
+
+/// These differ from the ones above only in how the blocks are described, so they get fewer sizes.
+const VARIANTS: &str = "gatherv scatterv allgatherv alltoallv alltoallw reduce_scatter neighbor_allgatherv \
+                        neighbor_alltoallv neighbor_alltoallw";
+
+fn collectives(launch: Launch) -> Vec<Case> {
+    let mut cases = vec![Case::new(launch, "barrier", 0, "")];
+    for (size, variants) in [(8, VARIANTS), (4000, ""), (256 * K, VARIANTS), (16 * M, "")] {
+        let names = COLLECTIVES.split_whitespace().chain(variants.split_whitespace());
+        cases.extend(names.map(|name| Case::new(launch, name, size, "")));
+    }
+    cases
+}
+
+fn startup() -> Vec<Case> {
+    let pair = |name, size, target| Case { target: Some(target), ..Case::new(Launch::PAIR, name, size, "") };
+    let empty = pair("empty", 0, Target::TimesBestPeer(20.0));
+    vec![
+        Case { label: "empty program".into(), request: None, unit: Unit::Milliseconds, ..empty },
+        pair("footprint", 0, Target::Below(2048.0)),
+        pair("waiting", 500, Target::Below(1.0)),
+    ]
+}
+
+pub fn of(suite: Suite) -> Vec<Case> {
+    match suite {
+        Suite::Shm | Suite::Tcp => {
+            let launch = Launch { tcp: suite == Suite::Tcp, ..Launch::PAIR };
+            [messages(launch, MESSAGES), messages(Launch { threads: true, ..launch }, MESSAGES_WITH_THREADS)]
+                .concat()
+        }
+        Suite::Datatypes => datatypes(),
+        Suite::Collectives => {
+            [collectives(Launch::PAIR), collectives(Launch { ranks: 8, ..Launch::PAIR })].concat()
+        }
+        Suite::Startup => startup(),
+    }
+}

@@ -1,0 +1,157 @@
+//! How each MPI, and the program that measures the machine, is built and started.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cases::Launch;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Kind {
+    Weft,
+    OpenMpi,
+    OpenMpiUcx,
+    Mpich,
+    Intel,
+    Machine,
+}
+
+impl Kind {
+    pub const MPIS: [Kind; 5] = [Kind::Weft, Kind::OpenMpi, Kind::OpenMpiUcx, Kind::Mpich, Kind::Intel];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Weft => "weft",
+            Kind::OpenMpi => "openmpi",
+            Kind::OpenMpiUcx => "ucx",
+            Kind::Mpich => "mpich",
+            Kind::Intel => "intel",
+            Kind::Machine => "machine",
+        }
+    }
+
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Kind::Weft | Kind::Machine)
+    }
+
+    /// The launcher's arguments and its environment: each peer's best, kept on loopback.
+    fn settings(self, launch: Launch) -> (Vec<&'static str>, Vec<&'static str>) {
+        let (mut arguments, mut environment) = (Vec::new(), Vec::new());
+        let mut set = |when: bool, more_arguments: &'static str, more_environment: &'static str| {
+            if when {
+                arguments.extend(more_arguments.split_whitespace());
+                environment.extend(more_environment.split_whitespace());
+            }
+        };
+        let (tcp, crowded) = (launch.tcp, launch.crowded());
+        if matches!(self, Kind::OpenMpi | Kind::OpenMpiUcx) {
+            set(true, "--allow-run-as-root", "");
+            set(crowded, "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1", "");
+        }
+        set(self.is_peer(), "", "UCX_NET_DEVICES=lo FI_TCP_IFACE=lo");
+        match self {
+            Kind::Weft => set(tcp, "", "WEFT_FABRICS=tcp"),
+            Kind::OpenMpi => {
+                set(true, "--mca pml ob1 --mca btl_tcp_if_include lo", "");
+                set(tcp, "--mca btl self,tcp", "");
+            }
+            Kind::OpenMpiUcx => {
+                set(
+                    true,
+                    "--mca pml ucx --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any",
+                    "",
+                );
+                set(tcp, "", "UCX_TLS=tcp,self");
+            }
+            Kind::Mpich => {
+                set(!crowded, "-bind-to core", "");
+                set(tcp, "", "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self");
+            }
+            Kind::Intel => {
+                set(true, "", "FI_PROVIDER=tcp I_MPI_HYDRA_IFACE=lo");
+                set(tcp, "", "I_MPI_FABRICS=ofi");
+            }
+            Kind::Machine => {}
+        }
+        (arguments, environment)
+    }
+}
+
+const MPI_SOURCES: &str = "harness.c mpi_bench.c point_to_point.c datatypes.c layouts.c collectives.c idle.c";
+const MACHINE_SOURCES: &str = "harness.c machine.c machine_memory.c machine_socket.c";
+
+pub struct Contender {
+    pub kind: Kind,
+    prefix: PathBuf,
+    programs: PathBuf,
+}
+
+impl Contender {
+    /// Builds the programs into a folder of their own under `output`.
+    pub fn build(kind: Kind, weft: &Path, peers: &Path, output: &Path) -> Result<Contender> {
+        let prefix = match kind {
+            Kind::Weft | Kind::Machine => weft.to_owned(),
+            Kind::OpenMpiUcx => peers.join(Kind::OpenMpi.name()),
+            _ => peers.join(kind.name()),
+        };
+        let contender = Contender { kind, prefix, programs: output.join(kind.name()) };
+        fs::create_dir_all(&contender.programs)?;
+        if kind == Kind::Machine {
+            contender.compile("bench", MACHINE_SOURCES)?;
+        } else {
+            contender.compile("bench", MPI_SOURCES)?;
+            contender.compile("empty", "empty.c")?;
+        }
+        Ok(contender)
+    }
+
+    fn tool(&self, name: &str) -> Command {
+        let mut command = Command::new(self.prefix.join("bin").join(name));
+        if self.kind.is_peer() {
+            command.env("I_MPI_ROOT", &self.prefix).env("LD_LIBRARY_PATH", self.prefix.join("lib"));
+            command.envs(["MPICH_CC", "OMPI_CC", "I_MPI_CC"].map(|name| (name, "cc")));
+        }
+        command
+    }
+
+    fn compile(&self, program: &str, sources: &str) -> Result<()> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("c");
+        let program = self.programs.join(program);
+        let mut compiler = if self.kind == Kind::Machine { Command::new("cc") } else { self.tool("mpicc") };
+
+        let changed = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+        let mut inputs = vec![self.prefix.join("include/mpi.h"), self.prefix.join("bin/mpicc")];
+        inputs.extend(fs::read_dir(&folder)?.flatten().map(|entry| entry.path()));
+        let recipe = program.with_extension("prefix");
+        let prefix = self.prefix.as_os_str().as_encoded_bytes();
+        if fs::read(&recipe).is_ok_and(|built_for| built_for == prefix)
+            && inputs.iter().all(|input| changed(input) < changed(&program))
+        {
+            return Ok(());
+        }
+
+        compiler.current_dir(&folder).args(["-O3", "-Wall", "-Wextra", "-o"]).arg(&program);
+        let output = compiler.args(sources.split_whitespace()).arg("-lm").output();
+        let output = output.with_context(|| format!("cannot run {}", compiler.get_program().display()))?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(fs::write(recipe, prefix)?)
+    }
+
+    /// Starts `bench` or `empty`.
+    pub fn command(&self, program: &str, launch: Launch) -> Command {
+        let program = self.programs.join(program);
+        if self.kind == Kind::Machine {
+            let mut command = Command::new(program);
+            command.args(launch.tcp.then_some("--tcp"));
+            return command;
+        }
+        let (arguments, environment) = self.kind.settings(launch);
+        let mut command = self.tool("mpiexec");
+        command.envs(environment.iter().filter_map(|setting| setting.split_once('=')));
+        command.args(arguments).args(["-n", &launch.ranks.to_string()]).arg(program);
+        command.args(launch.threads.then_some("--threads"));
+        command
+    }
+}
