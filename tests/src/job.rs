@@ -1,0 +1,127 @@
+//! One `mpiexec` command line.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::run::PATIENCE;
+use crate::{Run, Running, full, prefix, program, root};
+
+/// The fabrics that need no special machine.
+pub const FABRICS: [&str; 2] = ["shm", "tcp"];
+
+#[derive(Clone)]
+pub struct Job {
+    /// `NAME=VALUE` words for `env`.
+    settings: Vec<OsString>,
+    around_launcher: Vec<OsString>,
+    ranks: u32,
+    around_rank: Vec<OsString>,
+    program: Vec<OsString>,
+    limit: Duration,
+}
+
+fn words(words: impl IntoIterator<Item: AsRef<OsStr>>) -> impl Iterator<Item = OsString> {
+    words.into_iter().map(|word| word.as_ref().to_owned())
+}
+
+impl Job {
+    /// `programs/NAME.c` on two ranks.
+    pub fn new(name: &str) -> Job {
+        Job::of(program(name))
+    }
+
+    pub fn of(program: PathBuf) -> Job {
+        let program = vec![program.into()];
+        Job {
+            settings: vec![],
+            around_launcher: vec![],
+            ranks: 2,
+            around_rank: vec![],
+            program,
+            limit: PATIENCE,
+        }
+    }
+
+    pub fn ranks(self, ranks: u32) -> Job {
+        Job { ranks, ..self }
+    }
+
+    pub fn limit(self, seconds: u64) -> Job {
+        Job { limit: Duration::from_secs(seconds), ..self }
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Job {
+        self.program.extend(words(arguments));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Job {
+        self.settings.push([name.as_ref(), value.as_ref()].join(OsStr::new("=")));
+        self
+    }
+
+    pub fn fabric(self, fabric: &str) -> Job {
+        self.env("WEFT_FABRICS", fabric)
+    }
+
+    /// Puts a command such as `unshare` in front of `mpiexec`.
+    pub fn launcher_under(mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Job {
+        self.around_launcher.extend(words(command));
+        self
+    }
+
+    /// Puts a command in front of each rank.
+    pub fn ranks_under(mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Job {
+        self.around_rank.extend(words(command));
+        self
+    }
+
+    fn arguments_of_env(&self) -> Vec<OsString> {
+        let launcher = [prefix().join("bin/mpiexec").into(), "-n".into(), self.ranks.to_string().into()];
+        [&self.settings[..], &self.around_launcher, &launcher, &self.around_rank, &self.program].concat()
+    }
+
+    pub fn start(&self) -> Running {
+        Running::start(Command::new("env").args(self.arguments_of_env()), self.limit)
+    }
+
+    #[track_caller]
+    pub fn run(&self) -> Run {
+        self.start().finish()
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self) -> Run {
+        self.run().succeeded()
+    }
+
+    #[track_caller]
+    pub fn succeeds_on_each_fabric(&self) -> [Run; 2] {
+        FABRICS.map(|fabric| self.clone().fabric(fabric).succeeds())
+    }
+}
+
+/// Runs all the jobs over `verbs`, in one boot of the soft-RoCE guest.
+#[track_caller]
+pub fn succeed_on_soft_roce(jobs: &[Job], memory: &str) {
+    let slowdown = 3;
+    let mut script = b"status=0\n".to_vec();
+    for job in jobs {
+        let job = if full() { job.clone() } else { job.clone().env("WEFT_TEST_SAMPLE", "1") }.fabric("verbs");
+        script.extend(format!("set -- timeout {} env", slowdown * job.limit.as_secs()).bytes());
+        for word in job.arguments_of_env() {
+            let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
+            script.extend([b" '", &pieces.join(&b"'\\''"[..])[..], b"'"].concat());
+        }
+        script.extend(b"\n\"$@\" || { echo \"FAILED with $?: $*\" >&2; status=1; }\n");
+    }
+    script.extend(b"exit $status");
+
+    let limit = PATIENCE + slowdown as u32 * jobs.iter().map(|job| job.limit).sum::<Duration>();
+    let mut guest = Command::new(root().join("ci/rxe-guest"));
+    guest.current_dir(root()).env("RXE_MEM", memory).env("RXE_TIMEOUT", limit.as_secs().to_string());
+    Running::start(guest.args(["sh", "-c"]).arg(OsStr::from_bytes(&script)), limit).finish().succeeded();
+}
