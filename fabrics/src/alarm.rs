@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
+use crate::fork::Private;
+
 /// A timer that the progress thread always watches. It keeps only its earliest deadline, so a fabric
 /// that still has one after a poll asks again.
 pub struct Alarm {
-    timer: OwnedFd,
+    timer: Private<OwnedFd>,
     deadline: Mutex<Option<Instant>>,
 }
 
@@ -18,7 +20,7 @@ impl Alarm {
     pub fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        Ok(Self { timer, deadline: Mutex::new(None) })
+        Ok(Self { timer: Private::new(timer), deadline: Mutex::new(None) })
     }
 
     /// Asks for a poll within `delay`. Makes a system call only if no earlier one is on its way.

@@ -9,6 +9,9 @@ pub type Rank = u32;
 /// The caller's name for a posted transfer, returned in [`Sink::completed`].
 pub type Token = u64;
 
+/// Packets start with a header of this size, so a fabric may align the bytes that follow it.
+pub const PACKET_HEADER: usize = 16;
+
 /// Why a fabric cannot start or go on. The text is shown to the user, so it names the cause and the fix.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Fault {
@@ -28,6 +31,9 @@ pub struct Limits {
     pub eager: usize,
     /// The shortest run of bytes for which [`Fabric::stream`] beats packets; `usize::MAX` if it never does.
     pub stream: usize,
+    /// The shortest packet worth cutting from a message so that its two ends copy at once; `packet` if
+    /// cutting gains nothing.
+    pub slice: usize,
 }
 
 /// How a post ended.

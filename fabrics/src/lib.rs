@@ -2,8 +2,14 @@
 
 mod alarm;
 mod fabric;
+pub mod fork;
 mod greeting;
 mod job;
+mod loopback;
+mod network;
+mod open;
+pub mod shm;
+pub mod sim;
 mod watcher;
 
 pub mod tcp;
@@ -13,3 +19,5 @@ pub mod verbs;
 pub use alarm::Alarm;
 pub use fabric::*;
 pub use job::{Job, Secret};
+pub use network::Network;
+pub use open::{Directory, Opened, open};

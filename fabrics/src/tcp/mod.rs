@@ -24,7 +24,8 @@ use crate::greeting::{self, Name};
 use crate::watcher::{NO_EVENTS, NOTHING};
 use crate::{Fabric, Fault, Job, Label, Limits, Post, Rank, Sink, Token};
 
-const LIMITS: Limits = Limits { packet: frame::LONGEST_PACKET, eager: 1 << 20, stream: 4 << 10 };
+const LIMITS: Limits =
+    Limits { packet: frame::LONGEST_PACKET, eager: 1 << 20, stream: 4 << 10, slice: frame::LONGEST_PACKET };
 
 /// The longest that a follower in a burst waits for a poll, leaving time for the progress thread to wake.
 const HOLD: Duration = Duration::from_micros(800);

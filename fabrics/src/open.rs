@@ -1,0 +1,193 @@
+//! Opens a rank's fabrics, together with the job's other ranks.
+
+use std::sync::Arc;
+
+use crate::network::Route;
+use crate::shm::{Gathering, Shm};
+use crate::{Alarm, Fabric, Fault, Job, Network, Rank, Secret};
+
+/// The launcher's key-value store. A value can be read after the next fence.
+pub trait Directory: Send + Sync {
+    fn put(&self, key: &str, value: &[u8]) -> Result<(), Fault>;
+    fn fence(&self) -> Result<(), Fault>;
+    fn get(&self, key: &str) -> Result<Vec<u8>, Fault>;
+}
+
+pub struct Opened {
+    pub network: Network,
+    pub alarm: Arc<Alarm>,
+    /// For each rank, the lowest rank that it talks to through shared memory.
+    pub nodes: Vec<Rank>,
+    /// Whether this machine's ranks outnumber their CPUs.
+    pub crowded: bool,
+    /// The fabrics that were passed over, and why.
+    pub unused: Vec<(&'static str, Fault)>,
+}
+
+type Opener = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
+
+/// In the default order. Shared memory has no opener, since the node is found first.
+const FABRICS: [(&str, Option<Opener>); 2] = [("shm", None), ("tcp", Some(crate::tcp::open))];
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Opens the fabrics that `choice`, a list in the form of `WEFT_FABRICS`, allows. Every rank calls it.
+pub fn open(
+    rank: Rank,
+    size: u32,
+    host: &str,
+    choice: Option<&str>,
+    directory: Arc<dyn Directory>,
+) -> Result<Opened, Fault> {
+    let chosen = parse_choice(choice)?;
+    let alarm = Arc::new(Alarm::new().map_err(broken("cannot make a timer"))?);
+    let network = Network::new(rank, size);
+    let mut opened =
+        Opened { network, alarm, nodes: Vec::from_iter(0..size), crowded: false, unused: Vec::new() };
+    if size == 1 {
+        return Ok(opened);
+    }
+
+    let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
+    let secret = agree(rank, &format!("Weft {VERSION} with fabrics {names}"), &*directory)?;
+    let job = Job { rank, size, secret, host: host.to_owned(), alarm: opened.alarm.clone() };
+    let gathering = Gathering::join(&job).map_err(broken("cannot join this node's shared memory"))?;
+    directory.fence()?;
+    let node = gathering.finish();
+    opened.crowded = node.crowded;
+
+    let shm_first = chosen[0].0 == "shm";
+    if shm_first && node.members.len() == size as usize {
+        opened.network.shm = Some(Shm::open(&job, &node).map_err(broken("cannot open shared memory"))?);
+        opened.network.order.push(("shm", Route::Shm));
+        opened.nodes.fill(0);
+        return Ok(opened);
+    }
+
+    let mut card = Card::new();
+    for &(name, opener) in &chosen {
+        match opener.map(|open| open(&job)) {
+            None if node.members.len() == 1 => {}
+            None => {
+                opened.network.shm =
+                    Some(Shm::open(&job, &node).map_err(broken("cannot open shared memory"))?);
+                opened.network.order.push((name, Route::Shm));
+            }
+            Some(Ok(fabric)) => {
+                card.push((name.to_owned(), fabric.card()));
+                opened.network.add(name, fabric);
+            }
+            Some(Err(fault)) if choice.is_some() => {
+                return Err(Fault::Broken(format!(
+                    "WEFT_FABRICS names {name}, which cannot work here: {fault}"
+                )));
+            }
+            Some(Err(fault)) => opened.unused.push((name, fault)),
+        }
+    }
+    directory.put(&card_key(rank), &borsh::to_vec(&card).expect("a vector takes any bytes"))?;
+    if node.members[0] == rank && shm_first {
+        directory.put(&format!("weft-node-{rank}"), bytemuck::cast_slice(&node.members))?;
+    }
+    directory.fence()?;
+    if shm_first {
+        opened.nodes = read_nodes(size, &*directory)?;
+    }
+    opened.network.cards = Box::new(move |peer| {
+        let key = card_key(peer);
+        let theirs: Card = borsh::from_slice(&directory.get(&key)?).map_err(|_| damaged(&key))?;
+        let find = |name: &String| theirs.iter().find(|(open, _)| open == name).map(|(_, card)| card.clone());
+        Ok(card.iter().map(|(name, _)| find(name)).collect())
+    });
+    Ok(opened)
+}
+
+fn broken(what: &str) -> impl Fn(std::io::Error) -> Fault {
+    move |error| Fault::Broken(format!("{what}: {error}"))
+}
+
+fn parse_choice(choice: Option<&str>) -> Result<Vec<(&'static str, Option<Opener>)>, Fault> {
+    let Some(list) = choice else { return Ok(FABRICS.to_vec()) };
+    let refuse = |problem: &str| {
+        let known = FABRICS.map(|(name, _)| name).join(", ");
+        Fault::Broken(format!("WEFT_FABRICS={list:?} {problem}; list some of {known}, with commas between"))
+    };
+    let mut chosen: Vec<(&str, _)> = Vec::new();
+    for word in list.split([',', ' ']).map(str::trim).filter(|word| !word.is_empty()) {
+        let known = FABRICS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+        let fabric = known.ok_or_else(|| refuse(&format!("names {word:?}, which is no fabric")))?;
+        if chosen.iter().all(|(name, _)| *name != fabric.0) {
+            chosen.push(*fabric);
+        }
+    }
+    if chosen.is_empty() { Err(refuse("names no fabric")) } else { Ok(chosen) }
+}
+
+/// Shares rank 0's secret, and checks that this rank's `terms` are the same as rank 0's.
+fn agree(rank: Rank, terms: &str, directory: &dyn Directory) -> Result<Secret, Fault> {
+    const KEY: &str = "weft-job";
+    if rank == 0 {
+        let mut secret = Secret::default();
+        getrandom::fill(&mut secret)
+            .map_err(|error| Fault::Broken(format!("cannot get random bytes: {error}")))?;
+        directory.put(KEY, &[&secret, terms.as_bytes()].concat())?;
+    }
+    directory.fence()?;
+    let value = directory.get(KEY)?;
+    let (secret, theirs) = value.split_first_chunk().ok_or_else(|| damaged(KEY))?;
+    if theirs != terms.as_bytes() {
+        let theirs = String::from_utf8_lossy(theirs);
+        let advice = "give every rank the same library and the same WEFT_FABRICS";
+        return Err(Fault::Broken(format!("this rank runs {terms}, but rank 0 runs {theirs}; {advice}")));
+    }
+    Ok(*secret)
+}
+
+/// Reads one list per node, under its lowest rank.
+fn read_nodes(size: u32, directory: &dyn Directory) -> Result<Vec<Rank>, Fault> {
+    let mut nodes = vec![None; size as usize];
+    for first in 0..size {
+        if nodes[first as usize].is_none() {
+            let key = format!("weft-node-{first}");
+            for member in directory.get(&key)?.as_chunks().0 {
+                *nodes.get_mut(Rank::from_ne_bytes(*member) as usize).ok_or_else(|| damaged(&key))? =
+                    Some(first);
+            }
+        }
+    }
+    nodes.into_iter().collect::<Option<_>>().ok_or_else(|| damaged("weft-node"))
+}
+
+/// Each open fabric's name and card.
+type Card = Vec<(String, Vec<u8>)>;
+
+fn card_key(rank: Rank) -> String {
+    format!("weft-card-{rank}")
+}
+
+fn damaged(key: &str) -> Fault {
+    Fault::Broken(format!("the launcher returned a damaged value for {key}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(list: &str) -> Result<Vec<&'static str>, String> {
+        let chosen = parse_choice(Some(list)).map_err(|fault| fault.to_string())?;
+        Ok(chosen.into_iter().map(|(name, _)| name).collect())
+    }
+
+    #[test]
+    fn a_choice_keeps_its_order_however_it_is_typed() {
+        for list in ["tcp,shm", " TCP, shm ", "tcp shm\r", "tcp,shm,tcp,"] {
+            assert_eq!(names(list), Ok(vec!["tcp", "shm"]));
+        }
+    }
+
+    #[test]
+    fn a_bad_choice_is_named() {
+        assert!(names("shm,tpc").unwrap_err().contains("\"tpc\", which is no fabric"));
+        assert!(names(",").unwrap_err().contains("names no fabric"));
+    }
+}

@@ -1,0 +1,77 @@
+//! Where each member's mailbox, pool and rings lie in the node's file.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{Advice, MmapRaw};
+
+use super::doorbell::Doorbell;
+use super::file::SharedFile;
+use super::node::{Node, ROSTER_BYTES};
+use super::pool::POOL_BYTES;
+use super::ring::{Cell, Control, Ring};
+
+#[repr(C)]
+pub struct Mailbox {
+    pub doorbell: Doorbell,
+    /// Where the member keeps a random number in private memory, and that number.
+    pub nonce_address: AtomicU64,
+    pub nonce: AtomicU64,
+}
+
+pub struct Segment {
+    pub file: Arc<SharedFile>,
+    map: MmapRaw,
+    members: usize,
+    cells: usize,
+}
+
+impl Segment {
+    pub fn map(node: &Node) -> io::Result<Self> {
+        let members = node.members.len();
+        // Rings shrink as members grow, since an all-to-all touches one per pair.
+        let cells = (8192 / members.next_power_of_two()).clamp(32, 1024);
+        let len = members * (size_of::<Mailbox>() + POOL_BYTES + members * ring_bytes(cells));
+        let map = node.file.map(ROSTER_BYTES, len)?;
+        // A core dump would otherwise fill every hole.
+        map.advise(Advice::DontDump)?;
+        let segment = Self { file: node.file.clone(), map, members, cells };
+        segment.provide(0, members * size_of::<Mailbox>())?;
+        segment.provide(len - 1, 1)?;
+        Ok(segment)
+    }
+
+    pub fn provide(&self, offset: usize, len: usize) -> io::Result<()> {
+        self.file.provide(ROSTER_BYTES + offset as u64, len)
+    }
+
+    pub fn at(&self, offset: usize) -> NonNull<u8> {
+        assert!(offset < self.map.len());
+        NonNull::new(self.map.as_mut_ptr().wrapping_add(offset)).expect("a mapping is not null")
+    }
+
+    pub fn mailbox(&self, member: usize) -> &Mailbox {
+        // SAFETY: mailboxes come first in the mapping, start zeroed and hold only atomics.
+        unsafe { self.at(member * size_of::<Mailbox>()).cast().as_ref() }
+    }
+
+    pub fn pool_offset(&self, member: usize) -> usize {
+        self.members * size_of::<Mailbox>() + member * POOL_BYTES
+    }
+
+    /// # Safety
+    /// The ring gets one producer and one consumer, and is not used after the segment is gone.
+    pub unsafe fn ring(&self, from: usize, to: usize) -> io::Result<Ring> {
+        let offset = self.pool_offset(self.members) + (to * self.members + from) * ring_bytes(self.cells);
+        self.provide(offset, ring_bytes(self.cells))?;
+        let cells = self.at(offset + size_of::<Control>()).cast::<Cell>();
+        // SAFETY: the file starts zeroed; the caller promises the rest.
+        Ok(unsafe { Ring::new(self.at(offset).cast(), NonNull::slice_from_raw_parts(cells, self.cells)) })
+    }
+}
+
+fn ring_bytes(cells: usize) -> usize {
+    size_of::<Control>() + cells * size_of::<Cell>()
+}
