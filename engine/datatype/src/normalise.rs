@@ -99,9 +99,9 @@ fn listed(offsets: impl Iterator<Item = isize>, first: &Piece) -> Option<Shape> 
     Some(Shape::Listed { offsets, item: first.form.clone() })
 }
 
-/// Undoes the chance joining of neighbours in a long list of equal blocks.
+/// Undoes the chance joining of neighbours in a list of equal blocks.
 fn as_equal_blocks(pieces: &[Piece]) -> Option<Shape> {
-    if pieces.len() <= FEW_RUNS || !pieces.iter().all(|piece| piece.form.is_run()) {
+    if !pieces.iter().all(|piece| piece.form.is_run()) {
         return None;
     }
     let lengths = pieces.iter().map(|piece| piece.form.size());

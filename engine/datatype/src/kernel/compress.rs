@@ -5,18 +5,20 @@
 use std::arch::x86_64::*;
 
 use super::Cursor;
+use super::masked::moves_per_item;
 use super::window::{Cover, TILE_RUNS, Window, copies_per_tile};
 use crate::form::{Form, Shape};
 
 const WIDTH: usize = 64;
-/// A window costs about as much as this many plain moves.
-const MOVES_PER_WINDOW: usize = 3;
-/// Covering a list costs at most this many windows for each entry that the program wrote.
+/// A window costs about as much as this many plain moves,
+const MOVES_PER_WINDOW: usize = 5;
+/// or this many masked ones.
+const MASKED_MOVES_PER_WINDOW: usize = 2;
+/// Covering a list visits at most this many runs for each entry that the program wrote.
 const RUNS_PER_ENTRY: usize = 16;
 
 /// A tile of windows, repeated as far as the caller's range reaches.
 pub(crate) struct Compressed {
-    /// With one more at the end, whose `start` is the size.
     windows: Box<[Window]>,
     size: usize,
     stride: isize,
@@ -24,84 +26,125 @@ pub(crate) struct Compressed {
 
 impl Compressed {
     pub fn of_list(form: &Form) -> Option<Compressed> {
-        let (entries, is_regular) = match form.shape()? {
-            Shape::Strided { .. } => (0, true),
-            Shape::Listed { offsets, item } => (offsets.len(), item.is_run()),
-            Shape::Mixed { items, .. } => (items.len(), false),
+        let (entries, repeated) = match form.shape()? {
+            Shape::Strided { item, .. } => (0, Some(item)),
+            Shape::Listed { offsets, item } => (offsets.len(), Some(item)),
+            Shape::Mixed { items, .. } => (items.len(), None),
         };
         let is_small = form.runs() <= TILE_RUNS.max(RUNS_PER_ENTRY * entries);
-        is_small.then(|| Compressed::if_faster(form, 1, 0, is_regular))?
+        is_small.then(|| Compressed::if_faster(form, 1, 0, repeated))?
     }
 
     pub fn of_copies(count: usize, stride: isize, item: &Form) -> Option<Compressed> {
-        Compressed::if_faster(item, copies_per_tile(item, stride)?.min(count), stride, item.is_run())
+        Compressed::if_faster(item, copies_per_tile(item, stride)?.min(count), stride, Some(item))
     }
 
-    /// Equal blocks have a fast kernel of their own. Other short runs cost a branch or a pass each.
-    fn if_faster(item: &Form, copies: usize, stride: isize, is_regular: bool) -> Option<Compressed> {
-        if item.size() / item.runs() > if is_regular { WIDTH / 2 } else { 2 * WIDTH } {
+    /// Copies of a `repeated` block or small struct have fast kernels of their own. Other short runs cost a
+    /// branch or a pass each.
+    fn if_faster(form: &Form, copies: usize, stride: isize, repeated: Option<&Form>) -> Option<Compressed> {
+        let are_blocks = form.runs() * form.shortest_run() == form.size() && repeated.is_some();
+        if form.size() / form.runs() > if are_blocks { WIDTH / 2 } else { 2 * WIDTH } {
             return None;
         }
-        let Cover { mut windows, size, moves } = Cover::of(item, copies, stride, WIDTH)?;
-        if is_regular && windows.len() * MOVES_PER_WINDOW > moves {
-            return None;
-        }
-        windows.push(Window { mask: 0, offset: 0, start: size as u32 });
-        Some(Compressed { windows: windows.into(), size, stride: copies as isize * stride })
+        let Cover { windows, size, moves } = Cover::of(form, copies, stride, WIDTH)?;
+        let is_faster = match repeated.and_then(|item| Some(size / item.size() * moves_per_item(item)?)) {
+            Some(masked_moves) => windows.len() * MASKED_MOVES_PER_WINDOW <= masked_moves,
+            None => !are_blocks || windows.len() * MOVES_PER_WINDOW <= moves,
+        };
+        is_faster.then(|| Compressed { windows: windows.into(), size, stride: copies as isize * stride })
     }
 
     #[target_feature(enable = "avx512vbmi2,bmi2,popcnt")]
     pub unsafe fn transfer<const PACKS: bool>(&self, mut at: Cursor, offset: usize, mut len: usize) {
-        let (first, end) = (self.windows.as_ptr(), self.windows.len() - 1);
-        let mut index = 0;
-        // SAFETY: the kernels' contract. Masks hold only bytes in the caller's range, and `index` stays
-        // below `end`.
+        let mut windows = self.windows.iter();
+        // SAFETY: the kernels' contract. Masks hold only bytes in the caller's range.
         unsafe {
             if offset > 0 {
                 let within = offset % self.size;
                 at = at.advanced(self.stride.wrapping_mul((offset / self.size) as isize), 0);
-                index = self.windows.partition_point(|window| window.start as usize <= within) - 1;
-                let window = *first.add(index);
-                let skip = within - window.start as usize;
-                let length = len.min(window.mask.count_ones() as usize - skip);
-                let mask = _pdep_u64(_bzhi_u64(u64::MAX, length as u32) << skip, window.mask);
-                move_window::<PACKS>(at.advanced(window.offset as isize, 0), mask, length);
-                (at, len, index) = (at.advanced(0, length), len - length, index + 1);
+                let next = self.windows.partition_point(|window| window.start as usize <= within);
+                let window = &self.windows[next - 1];
+                let length = move_part::<PACKS>(at, window, within - window.start as usize, len);
+                (at, len, windows) = (at.advanced(0, length), len - length, self.windows[next..].iter());
             }
-            while len > 0 {
-                if index == end {
-                    (at, index) = (at.advanced(self.stride, 0), 0);
+            loop {
+                for window in windows {
+                    let length = if len >= WIDTH {
+                        move_whole::<PACKS>(at, window)
+                    } else if len > 0 {
+                        move_part::<PACKS>(at, window, 0, len)
+                    } else {
+                        return;
+                    };
+                    (at, len) = (at.advanced(0, length), len - length);
                 }
-                let window = *first.add(index);
-                let length = window.mask.count_ones() as usize;
-                let here = at.advanced(window.offset as isize, 0);
-                if length >= len {
-                    return move_window::<PACKS>(
-                        here,
-                        _pdep_u64(_bzhi_u64(u64::MAX, len as u32), window.mask),
-                        len,
-                    );
-                }
-                move_window::<PACKS>(here, window.mask, length);
-                (at, len, index) = (at.advanced(0, length), len - length, index + 1);
+                (at, windows) = (at.advanced(self.stride, 0), self.windows.iter());
             }
         }
     }
 }
 
-/// Moves the `length` bytes of `mask`.
+/// Moves a window and returns its length. A whole vector of the packed stream must be in range: what is
+/// stored past the window's bytes there is overwritten by those that follow.
 #[inline]
-#[target_feature(enable = "avx512vbmi2,bmi2")]
-unsafe fn move_window<const PACKS: bool>(at: Cursor, mask: u64, length: usize) {
-    let packed = _bzhi_u64(u64::MAX, length as u32);
-    // SAFETY: the kernels' contract. Compress and expand stay in registers, as their memory forms are slow.
+#[target_feature(enable = "avx512vbmi2,popcnt")]
+unsafe fn move_whole<const PACKS: bool>(at: Cursor, window: &Window) -> usize {
+    let (Cursor { memory, packed }, mask) = (at.advanced(window.offset as isize, 0), window.mask);
+    // SAFETY: the kernels' contract.
     unsafe {
         if PACKS {
-            let data = _mm512_maskz_loadu_epi8(mask, at.memory.cast());
-            _mm512_mask_storeu_epi8(at.packed.cast(), packed, _mm512_maskz_compress_epi8(mask, data));
+            _mm512_storeu_si512(packed.cast(), compress(mask, _mm512_maskz_loadu_epi8(mask, memory.cast())));
         } else {
-            let data = _mm512_maskz_loadu_epi8(packed, at.packed.cast());
-            _mm512_mask_storeu_epi8(at.memory.cast(), mask, _mm512_maskz_expand_epi8(mask, data));
+            _mm512_mask_storeu_epi8(memory.cast(), mask, expand(mask, _mm512_loadu_si512(packed.cast())));
         }
     }
+    mask.count_ones() as usize
 }
+
+/// Moves at most `most` of a window's bytes after the first `skip`, and returns how many.
+#[inline]
+#[target_feature(enable = "avx512vbmi2,bmi2,popcnt")]
+unsafe fn move_part<const PACKS: bool>(at: Cursor, window: &Window, skip: usize, most: usize) -> usize {
+    let Cursor { memory, packed } = at.advanced(window.offset as isize, 0);
+    let length = most.min(window.mask.count_ones() as usize - skip);
+    let dense = _bzhi_u64(u64::MAX, length as u32);
+    let mask = _pdep_u64(dense << skip, window.mask);
+    // SAFETY: the kernels' contract.
+    unsafe {
+        if PACKS {
+            _mm512_mask_storeu_epi8(
+                packed.cast(),
+                dense,
+                compress(mask, _mm512_maskz_loadu_epi8(mask, memory.cast())),
+            );
+        } else {
+            _mm512_mask_storeu_epi8(
+                memory.cast(),
+                mask,
+                expand(mask, _mm512_maskz_loadu_epi8(dense, packed.cast())),
+            );
+        }
+    }
+    length
+}
+
+/// In assembly, to work in place: Zen waits for the old contents of any other destination register, and the
+/// forms that use memory are slower still.
+macro_rules! in_place {
+    ($name:ident, $instruction:literal) => {
+        #[inline]
+        #[target_feature(enable = "avx512vbmi2")]
+        fn $name(mask: u64, mut data: __m512i) -> __m512i {
+            // SAFETY: this touches only registers, and the feature is enabled.
+            unsafe {
+                std::arch::asm!(
+                    concat!($instruction, " {0} {{{1}}}, {0}"),
+                    inout(zmm_reg) data, in(kreg) mask, options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            data
+        }
+    };
+}
+in_place!(compress, "vpcompressb");
+in_place!(expand, "vpexpandb");

@@ -8,6 +8,8 @@ mod block;
 mod compress;
 mod cursor;
 mod fields;
+#[cfg(target_arch = "x86_64")]
+mod masked;
 mod shuffle;
 mod transpose;
 mod uneven;
@@ -25,14 +27,23 @@ use fields::Fields;
 use transpose::Transposed;
 
 /// Moves whole copies of one item.
+#[repr(u8)]
 pub(crate) enum Kernel<P> {
     Blocks(Blocks<P>),
     Fields(Box<Fields<P>>),
+    #[cfg(target_arch = "x86_64")]
+    Masked(Box<masked::Masked<P>>),
     Transposed(Box<Transposed>),
 }
 
 impl<P: Places> Kernel<P> {
     pub fn choose(places: P, item: &Form, set: InstructionSet) -> Option<Kernel<P>> {
+        #[cfg(target_arch = "x86_64")]
+        if set == InstructionSet::Avx512
+            && let Some(masked) = masked::Masked::choose(item)
+        {
+            return Some(Kernel::Masked(Box::new(masked)));
+        }
         if let Some(fields) = Fields::choose(places, item, set) {
             Some(Kernel::Fields(Box::new(fields)))
         } else if item.is_run() {
@@ -49,6 +60,8 @@ impl<P: Places> Kernel<P> {
             match self {
                 Kernel::Blocks(blocks) => blocks.run::<PACKS>(at, places, count, blocks.length),
                 Kernel::Fields(fields) => fields.run::<PACKS>(at, places, count),
+                #[cfg(target_arch = "x86_64")]
+                Kernel::Masked(masked) => masked.run::<PACKS>(at, places, count),
                 Kernel::Transposed(columns) => columns.run::<PACKS>(at, count),
             }
         }

@@ -119,6 +119,9 @@ impl<P: Places> Loop<P> {
         unsafe {
             match &self.kernel {
                 Some(kernel) if len == self.size => kernel.run::<PACKS>(at, self.places, self.count),
+                Some(kernel) if offset == 0 && len.is_multiple_of(self.item_size) => {
+                    kernel.run::<PACKS>(at, self.places, len / self.item_size)
+                }
                 _ => self.transfer_part::<PACKS>(at, offset, len),
             }
         }

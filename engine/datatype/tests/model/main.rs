@@ -102,7 +102,9 @@ fn runs_and_elements_follow_the_type_map() {
 fn check_kernels(set: InstructionSet) {
     if !set.is_available() {
         // Straight to the stream, which the test harness does not capture.
-        return writeln!(std::io::stderr(), "skipped: this processor has no {set:?}").unwrap();
+        return std::io::stderr()
+            .write_all(format!("skipped: this processor has no {set:?}\n").as_bytes())
+            .unwrap();
     }
     for_each_case(|rng, datatype, count, seed| {
         let packer = Packer::new(datatype, set);
@@ -141,10 +143,8 @@ fn check_holes(set: InstructionSet) {
     let memory = Guarded::new(&vec![7; 16 * page], true);
     for hole in (1..16).step_by(2) {
         // SAFETY: the page is inside the buffer, which is not read as a whole afterwards.
-        assert_eq!(
-            unsafe { libc::mprotect(memory.start().add(hole * page).cast(), page, libc::PROT_NONE) },
-            0
-        );
+        let status = unsafe { libc::mprotect(memory.start().add(hole * page).cast(), page, libc::PROT_NONE) };
+        assert_eq!(status, 0);
     }
     for runs in [1, 3, 40, 900] {
         let tail = byte.vector(runs, 1, 2).unwrap().resized(0, 2 * page as isize).unwrap();
