@@ -127,3 +127,60 @@ fn mixed(pieces: Vec<Piece>) -> Shape {
     let places = pieces.iter().map(place).collect();
     Shape::Mixed { places, items: pieces.into_iter().map(|piece| piece.form).collect() }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::form::{Form, Piece, Shape};
+    use crate::{Basic, Datatype, Order, Recipe, SubarrayAxis};
+
+    const INT: &Datatype = Datatype::basic(Basic::Int);
+
+    fn form(datatype: crate::Result<Datatype>) -> Piece {
+        datatype.unwrap().layout().data.clone()
+    }
+
+    fn singles(displacements: impl Iterator<Item = isize>) -> crate::Result<Datatype> {
+        Datatype::new(Recipe::IndexedBlock {
+            length: 1,
+            displacements: displacements.collect(),
+            old: INT.clone(),
+        })
+    }
+
+    #[test]
+    fn a_regular_list_becomes_a_stride() {
+        let strided = Shape::Strided { count: 997, stride: 4 * 864, item: Form::Run(4 * 54) };
+        let rows: Vec<isize> = (0..997).map(|row| row * 864).collect();
+        assert_eq!(form(INT.vector(997, 54, 864)).form.shape(), Some(&strided));
+        assert_eq!(form(INT.indexed(&[54; 997], &rows)).form.shape(), Some(&strided));
+        assert_eq!(form(singles(rows.iter().flat_map(|&row| row..row + 54))).form.shape(), Some(&strided));
+    }
+
+    #[test]
+    fn a_face_has_one_form_however_it_is_described() {
+        let axis = |subsize| SubarrayAxis { size: 32, subsize, start: 0 };
+        let face = form(Datatype::new(Recipe::Subarray {
+            axes: vec![axis(30), axis(18), axis(1)],
+            order: Order::C,
+            old: INT.clone(),
+        }));
+        assert_eq!(face, form(singles((0..30 * 18).map(|cell| cell / 18 * 1024 + cell % 18 * 32))));
+        assert_eq!(face, form(INT.vector(18, 1, 32).unwrap().resized(0, 4096).unwrap().repeated(30)));
+    }
+
+    #[test]
+    fn a_spelled_out_array_of_structs_becomes_a_repeated_pattern() {
+        let (byte, double) = (Datatype::basic(Basic::Byte), Datatype::basic(Basic::Double));
+        // Its last field touches the next element's first.
+        let fields = |at: isize| [(1, at, byte), (2, at + 8, double)];
+        let spelled_out: Vec<_> = (0..500).flat_map(|index| fields(24 * index)).collect();
+        let repeated = Datatype::structure(&fields(0)).unwrap().repeated(500);
+        assert_eq!(form(Datatype::structure(&spelled_out)), form(repeated));
+    }
+
+    #[test]
+    fn chance_neighbours_do_not_spoil_a_list_of_equal_blocks() {
+        let listed = Shape::Listed { offsets: [0, 4, 20, 36, 40, 80].into(), item: Form::Run(4) };
+        assert_eq!(form(singles([0, 1, 5, 9, 10, 20].into_iter())).form.shape(), Some(&listed));
+    }
+}

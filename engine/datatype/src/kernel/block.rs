@@ -7,7 +7,7 @@ use crate::InstructionSet;
 const LONG: usize = 2048;
 
 /// Moves `count` blocks of `length` bytes that lie `step` apart in the packed stream.
-type Function<P> = unsafe fn(at: Cursor, places: P, count: usize, length: usize, step: usize);
+pub(super) type Function<P> = unsafe fn(at: Cursor, places: P, count: usize, length: usize, step: usize);
 
 pub(crate) struct Blocks<P> {
     pub length: usize,
@@ -21,9 +21,9 @@ impl<P: Places> Blocks<P> {
             1 => portable::<P, Exactly<1>>(),
             2 => portable::<P, Exactly<2>>(),
             3 => portable::<P, Twice<2>>(),
-            4 => portable::<P, Exactly<4>>(),
+            4 => words::<P, 4>(set),
             5..8 => portable::<P, Twice<4>>(),
-            8 => portable::<P, Exactly<8>>(),
+            8 => words::<P, 8>(set),
             9..16 => portable::<P, Twice<8>>(),
             16 => portable::<P, Exactly<16>>(),
             17..32 => portable::<P, Twice<16>>(),
@@ -49,7 +49,7 @@ pub(super) trait Mover {
     unsafe fn copy<const PACKS: bool>(at: Cursor, length: usize);
 }
 
-struct Exactly<const BYTES: usize>;
+pub(super) struct Exactly<const BYTES: usize>;
 /// Two moves that overlap, for lengths from `BYTES` to twice that.
 struct Twice<const BYTES: usize>;
 /// For lengths over 128.
@@ -124,7 +124,7 @@ impl Mover for AnyLength {
 }
 
 #[inline(always)]
-unsafe fn blocks<P: Places, M: Mover, const PACKS: bool>(
+pub(super) unsafe fn blocks<P: Places, M: Mover, const PACKS: bool>(
     at: Cursor,
     places: P,
     count: usize,
@@ -141,7 +141,17 @@ fn portable<P: Places, M: Mover>() -> [Function<P>; 2] {
     [blocks::<P, M, UNPACK>, blocks::<P, M, PACK>]
 }
 
+fn words<P: Places, const BYTES: usize>(set: InstructionSet) -> [Function<P>; 2] {
+    let [unpack, pack] = portable::<P, Exactly<BYTES>>();
+    match set {
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx2 | InstructionSet::Avx512 => [unpack, super::gather::words::<P, BYTES>],
+        _ => [unpack, pack],
+    }
+}
+
 /// The same loop, compiled with wider registers.
+#[cfg(target_arch = "x86_64")]
 macro_rules! compiled_for {
     ($features:literal) => {{
         #[target_feature(enable = $features)]

@@ -9,6 +9,8 @@ mod compress;
 mod cursor;
 mod fields;
 #[cfg(target_arch = "x86_64")]
+mod gather;
+#[cfg(target_arch = "x86_64")]
 mod masked;
 mod shuffle;
 mod transpose;
