@@ -1,1 +1,29 @@
 //! MPI's meaning, as a safe Rust API.
+
+mod buffer;
+mod channel;
+mod completion;
+mod error;
+mod lane;
+mod matching;
+mod protocol;
+mod ranks;
+mod request;
+mod runtime;
+pub mod sim;
+mod typed;
+
+pub use buffer::Buffer;
+pub use channel::Channel;
+pub use completion::RequestList;
+pub use error::{Class, Error, Result};
+pub use lane::{Lane, Message, Phase, Starter, Step, Task};
+pub use matching::{ANY_SOURCE, ANY_TAG, Envelope, PROC_NULL, TAG_UB};
+pub use protocol::Mode;
+pub use ranks::Ranks;
+pub use request::{Request, Status};
+pub use runtime::{Engine, LaneGuard, debug_level};
+pub use typed::{Pending, Plain};
+pub use weft_datatype as datatype;
+pub use weft_fabrics::Rank;
+pub use weft_reduce as reduce;

@@ -50,8 +50,8 @@ fn heap() -> MutexGuard<'static, Heap> {
 /// Makes later allocations come from `member`'s part of the file.
 pub(super) fn attach(file: Arc<SharedFile>, member: usize) {
     static HANDLERS: Once = Once::new();
-    // SAFETY: the handlers take only the heap's own lock, and hold it across the fork.
     HANDLERS.call_once(|| {
+        // SAFETY: the handlers take only the heap's own lock, and hold it across the fork.
         _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
     });
     let mut heap = heap();

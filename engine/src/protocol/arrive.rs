@@ -1,0 +1,187 @@
+//! What to do with each packet. Nothing here posts: answers are queued until the poll is over.
+
+use std::ptr::NonNull;
+
+use weft_fabrics::{Fault, Label, Rank, Sink, Token};
+
+use super::Protocol;
+use super::peer::{Flow, Way};
+use super::wire::{self, Announcement, Header, Pull};
+use crate::matching::{Arrival, Body};
+use crate::request::State;
+use crate::{Envelope, Request};
+
+/// A shorter run is not worth a system call of its own.
+const SHORTEST_LANDING: usize = 2048;
+
+impl Sink for Protocol {
+    #[inline(always)]
+    fn packet(&mut self, peer: Rank, bytes: &[u8]) -> bool {
+        match wire::parse::<Envelope>(bytes) {
+            Some((envelope, payload)) if envelope.tag >= 0 => {
+                match self.posted.take(&mut self.requests.slots, envelope) {
+                    Some(index) => self.fill(index, peer, envelope, payload),
+                    None => return self.keep(peer, envelope, payload),
+                }
+                true
+            }
+            _ => self.control(peer, bytes),
+        }
+    }
+
+    fn piece(&mut self, peer: Rank, label: Label, bytes: &[u8]) {
+        let stored = self.store(peer, label, bytes);
+        self.require(peer, stored);
+    }
+
+    fn landing(&mut self, peer: Rank, label: Label) -> Option<NonNull<[u8]>> {
+        let index = self.receiver(peer, label.flow, 1)?;
+        self.requests.view(index).run(label.offset as usize, usize::MAX, SHORTEST_LANDING)
+    }
+
+    fn landed(&mut self, peer: Rank, label: Label, len: usize) {
+        let counted = self.receiver(peer, label.flow, len).map(|index| self.count_received(index, len));
+        self.require(peer, counted);
+    }
+
+    fn completed(&mut self, token: Token) {
+        let (peer, flow) = self.in_flight.remove(token as usize);
+        self.finish_flow(peer, flow);
+    }
+}
+
+impl Protocol {
+    /// Keeps a short message that has no receive yet. The peer's next ones are better left where they are,
+    /// since their receives may be posted before the next poll.
+    #[inline(never)]
+    fn keep(&mut self, peer: Rank, envelope: Envelope, payload: &[u8]) -> bool {
+        let body = Body::Bytes(payload.into());
+        self.unexpected.push(Arrival { envelope, peer, len: payload.len(), sender: None, body });
+        false
+    }
+
+    #[inline(never)]
+    fn control(&mut self, peer: Rank, bytes: &[u8]) -> bool {
+        let go_on = self.obey(peer, bytes);
+        self.require(peer, go_on).unwrap_or(false)
+    }
+
+    fn require<T>(&mut self, peer: Rank, outcome: Option<T>) -> Option<T> {
+        if outcome.is_none() && self.fault.is_none() {
+            let message =
+                format!("rank {peer} sent a packet that makes no sense; its memory may be corrupted");
+            self.fault = Some(Fault::Broken(message));
+        }
+        outcome
+    }
+
+    /// Returns whether to go on with the peer's packets, or `None` if this one is malformed.
+    fn obey(&mut self, peer: Rank, bytes: &[u8]) -> Option<bool> {
+        let (header, payload) = wire::parse::<Header>(bytes)?;
+        let amount = usize::try_from(header.amount).ok()?;
+        match header.kind {
+            wire::DATA => self.store(peer, Label { flow: header.request, offset: header.amount }, payload)?,
+            wire::ANNOUNCE => return self.announced(peer, wire::parse(bytes)?.0),
+            wire::PULL => self.pulled(peer, wire::parse(bytes)?.0)?,
+            wire::WRITTEN => {
+                let index = self.receiver(peer, header.request, amount)?;
+                self.count_received(index, amount);
+            }
+            wire::TAKEN => {
+                let index = self.answered(peer, header.request(), amount)?;
+                self.count_sent(index, amount);
+            }
+            wire::CREDIT => {
+                let credit = &mut self.peers.get(peer).credit;
+                *credit = credit.checked_add(amount)?;
+            }
+            wire::CANCEL => self.withdraw(peer, wire::parse(bytes)?.0),
+            wire::CANCELLED => {
+                let index = self.answered(peer, header.request(), 0)?;
+                self.withdrawn(index);
+            }
+            _ => return None,
+        }
+        Some(true)
+    }
+
+    /// The receive that `flow` names, if it awaits at least `len` bytes from `peer`.
+    #[inline]
+    fn receiver(&mut self, peer: Rank, flow: u32, len: usize) -> Option<u32> {
+        let request =
+            if flow == wire::EAGER_FLOW { self.peers.get(peer).inflow? } else { Request::from_bits(flow) };
+        let receiving = self.requests.find(request)?.state == State::Receiving;
+        let transit = self.requests.transit(request.index());
+        (receiving && transit.peer == peer && transit.remaining >= len).then_some(request.index())
+    }
+
+    /// Notes that a send to `peer`, which still has `len` bytes, has been answered.
+    fn answered(&mut self, peer: Rank, send: Request, len: usize) -> Option<u32> {
+        let sending = matches!(self.requests.find(send)?.state, State::Announced | State::Sending);
+        let transit = self.requests.transit(send.index());
+        (sending && transit.peer == peer && transit.remaining >= len).then(|| {
+            self.requests.slot(send.index()).state = State::Sending;
+            send.index()
+        })
+    }
+
+    #[inline]
+    fn store(&mut self, peer: Rank, label: Label, bytes: &[u8]) -> Option<()> {
+        let index = self.receiver(peer, label.flow, bytes.len())?;
+        let view = self.requests.view(index);
+        // A truncated eager message still arrives whole.
+        if let Some(room) = view.span.len.checked_sub(label.offset as usize) {
+            view.unpack(label.offset as usize, &bytes[..bytes.len().min(room)]);
+        }
+        self.count_received(index, bytes.len());
+        Some(())
+    }
+
+    fn announced(
+        &mut self,
+        peer: Rank,
+        Announcement { header, envelope, terms }: Announcement,
+    ) -> Option<bool> {
+        let (len, eager) = (usize::try_from(header.amount).ok()?, terms.has(wire::EAGER));
+        if envelope.source < 0 || envelope.tag < 0 || len > isize::MAX as usize {
+            return None;
+        }
+        let sender = terms.has(wire::AWAITS_MATCH).then_some(header.request());
+        if let Some(index) = self.posted.take(&mut self.requests.slots, envelope) {
+            if eager {
+                self.peers.get(peer).inflow = Some(self.requests.handle(index));
+                self.match_eager(index, peer, envelope, len, sender);
+                self.expect(index, peer, len);
+            } else {
+                self.match_offer(index, peer, envelope, len, sender?, terms.region());
+            }
+            return Some(true);
+        }
+        let body = if eager {
+            let holder = self.hold(peer, envelope, len);
+            let holder = holder.map_err(|error| self.fault = Some(Fault::Broken(error.to_string()))).ok()?;
+            self.peers.get(peer).inflow = Some(holder);
+            Body::Eager(holder.index())
+        } else {
+            sender.map(|_| Body::Offer(terms.region()))?
+        };
+        let key = self.unexpected.push(Arrival { envelope, peer, len, sender, body });
+        if !eager && terms.has(wire::ABSORBABLE) {
+            self.absorbable.insert((len, key));
+        }
+        Some(!eager)
+    }
+
+    fn pulled(&mut self, peer: Rank, pull: Pull) -> Option<()> {
+        let (offset, end) = (usize::try_from(pull.header.amount).ok()?, usize::try_from(pull.end).ok()?);
+        let local = self.answered(peer, pull.header.request(), end.checked_sub(offset)?)?;
+        if offset == end || end > self.requests.slot(local).span.len {
+            return None;
+        }
+        let exposed = self.requests.transit(local).region.is_some();
+        let way = pull.terms.region().filter(|_| exposed).map_or(Way::Packets, Way::Write);
+        let flow = Flow { way, local, remote: u32::try_from(pull.receive).ok()?, offset, end };
+        self.peers.engage(peer).flows.push_back(flow);
+        Some(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The eager and rendezvous protocols, with flow control. No I/O and no clock.
+//!
+//! A short message is one packet. A longer one is announced, and its bytes either follow at once, if the
+//! receiver has given credit, or wait until a receive asks for them. The receiver then chooses how much it
+//! reads itself, and pulls the rest, which the sender writes or sends in packets.
+
+mod absorb;
+mod arrive;
+mod cancel;
+mod flow;
+mod peer;
+mod receive;
+mod send;
+mod wire;
+
+use std::collections::BTreeSet;
+
+use slab::Slab;
+use weft_fabrics::{Fault, Network, Rank, Region};
+
+use self::peer::Flow;
+pub(crate) use self::peer::Peers;
+use crate::matching::{Posted, Unexpected};
+use crate::request::Requests;
+
+/// When a send may complete.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Mode {
+    /// Once its buffer is free again, which may be before or after it is matched.
+    #[default]
+    Standard,
+    /// Only once it is matched.
+    Synchronous,
+    /// At once, from the room given to [`crate::Engine::attach`].
+    Buffered,
+    /// Like `Standard`, but its receive is posted already or is certain to come.
+    Ready,
+}
+
+pub(crate) struct Protocol {
+    pub requests: Requests,
+    pub peers: Peers,
+    posted: Posted,
+    unexpected: Unexpected,
+    /// The length and key of each waiting offer that may be absorbed.
+    absorbable: BTreeSet<(usize, usize)>,
+    /// The memory that absorbed messages take.
+    absorbed: usize,
+    /// The room for buffered sends, and how much of it they take.
+    pub buffer_room: usize,
+    pub buffered: usize,
+    /// Flows that a fabric is moving, by token.
+    in_flight: Slab<(Rank, Flow)>,
+    /// Regions to conceal before the call that finished with them returns.
+    retired: Vec<(Rank, Region)>,
+    pub fault: Option<Fault>,
+}
+
+impl Protocol {
+    pub fn new(peers: Peers) -> Self {
+        Self {
+            requests: Requests::new(),
+            peers,
+            posted: Posted::new(),
+            unexpected: Unexpected::default(),
+            absorbable: BTreeSet::new(),
+            absorbed: 0,
+            buffer_room: 0,
+            buffered: 0,
+            in_flight: Slab::new(),
+            retired: Vec::new(),
+            fault: None,
+        }
+    }
+
+    /// Whether anything waits to be posted to a fabric.
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        !self.peers.busy.is_empty()
+    }
+
+    /// Posts what is queued, as far as the fabrics take it. Returns whether anything went.
+    #[inline(always)]
+    pub fn flush(&mut self, network: &mut Network) -> bool {
+        self.has_backlog() && self.flush_backlog(network)
+    }
+
+    #[inline(never)]
+    fn flush_backlog(&mut self, network: &mut Network) -> bool {
+        let mut moved = false;
+        for index in 0..self.peers.busy.len() {
+            moved |= self.serve(network, self.peers.busy[index]);
+        }
+        self.tidy(network);
+        moved
+    }
+
+    fn tidy(&mut self, network: &mut Network) {
+        self.peers.prune();
+        while let Some((peer, region)) = self.retired.pop() {
+            network.fabric(peer).conceal(region);
+        }
+    }
+
+    fn serve(&mut self, network: &mut Network, peer: Rank) -> bool {
+        let limits = match self.peers.connect(network, peer) {
+            Ok(limits) => limits,
+            Err(fault) => {
+                self.fault.get_or_insert(fault);
+                return false;
+            }
+        };
+        let posted = self.post_replies(network, peer) | self.post_outgoing(network, peer, limits);
+        let flowed = self.post_flows(network, peer, limits);
+        if flowed {
+            // A flow that ends leaves a reply, which the peer is waiting for.
+            self.post_replies(network, peer);
+        }
+        posted | flowed
+    }
+
+    /// Ends the exposure of a request's buffer, if there is one.
+    fn retire(&mut self, index: u32) {
+        let transit = self.requests.transit(index);
+        if let Some(region) = transit.region.take() {
+            self.peers.engage(transit.peer);
+            self.retired.push((transit.peer, region));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What a rank keeps about each peer that it has talked to.
+
+use std::collections::VecDeque;
+
+use weft_fabrics::{Fault, Limits, Network, PACKET_HEADER, Rank, Region};
+
+use super::wire::{self, Header, Pull};
+use crate::{Envelope, Request};
+
+/// What holding any message costs beyond its bytes.
+pub const OVERHEAD: usize = 192;
+
+/// A range of a message on its way between two requests.
+#[derive(Clone, Copy)]
+pub struct Flow {
+    pub way: Way,
+    /// The index of the request on this rank.
+    pub local: u32,
+    /// The handle of the request on the peer, or [`wire::EAGER_FLOW`].
+    pub remote: u32,
+    pub offset: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Way {
+    Packets,
+    /// Straight to the peer's target.
+    Write(Region),
+    /// Straight from the peer's source.
+    Read(Region),
+}
+
+/// Work whose order decides how messages match.
+#[derive(Clone, Copy)]
+pub enum Outgoing {
+    Message(u32),
+    /// The bytes of the eager message announced just before.
+    Body(Flow),
+    Cancel(Request, Envelope),
+}
+
+/// Answers to the peer, which may overtake everything else.
+#[derive(Clone, Copy)]
+pub enum Reply {
+    Note(Header),
+    Pull(Pull),
+    /// A receive has matched an offer, and must choose how to get the bytes.
+    Accept {
+        receive: u32,
+        send: Request,
+        source: Option<Region>,
+    },
+}
+
+#[derive(Default)]
+pub struct Peer {
+    /// Messages shorter than this may leave at once in one packet. Zero while others are queued.
+    pub express: usize,
+    /// How many bytes of eager messages the peer has room for.
+    pub credit: usize,
+    /// The credit that the peer's messages have freed and that it has not been told of.
+    pub owed: usize,
+    /// The receive that takes the peer's current eager message.
+    pub inflow: Option<Request>,
+    pub limits: Option<Limits>,
+    pub outgoing: VecDeque<Outgoing>,
+    pub replies: VecDeque<Reply>,
+    pub flows: VecDeque<Flow>,
+    listed: bool,
+}
+
+impl Peer {
+    fn has_work(&self) -> bool {
+        !(self.outgoing.is_empty() && self.replies.is_empty() && self.flows.is_empty())
+    }
+}
+
+/// The longest message that goes in one packet.
+pub fn longest_single(limits: Limits) -> usize {
+    (limits.packet - PACKET_HEADER).min(limits.slice).min(limits.stream - 1).min(limits.eager)
+}
+
+pub struct Peers {
+    by_rank: Vec<Option<Box<Peer>>>,
+    /// The peers that have work queued.
+    pub busy: Vec<Rank>,
+    /// The credit that each peer starts with. It shrinks as the job grows, to bound a receiver's memory.
+    window: usize,
+}
+
+impl Peers {
+    pub fn new(size: u32) -> Self {
+        let window = ((32 << 20) / size as usize).clamp(32 << 10, 16 << 20);
+        Self::with_window(size, window)
+    }
+
+    pub fn with_window(size: u32, window: usize) -> Self {
+        Self { by_rank: Vec::from_iter((0..size).map(|_| None)), busy: Vec::new(), window }
+    }
+
+    #[inline(always)]
+    pub fn known(&mut self, rank: Rank) -> Option<&mut Peer> {
+        self.by_rank.get_mut(rank as usize)?.as_deref_mut()
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, rank: Rank) -> &mut Peer {
+        #[cold]
+        fn meet(credit: usize) -> Box<Peer> {
+            Box::new(Peer { credit, ..Peer::default() })
+        }
+        self.by_rank[rank as usize].get_or_insert_with(|| meet(self.window))
+    }
+
+    /// The peer, listed as having work, for the caller to queue that work.
+    pub fn engage(&mut self, rank: Rank) -> &mut Peer {
+        if !std::mem::replace(&mut self.get(rank).listed, true) {
+            self.busy.push(rank);
+        }
+        self.get(rank)
+    }
+
+    pub fn reply(&mut self, rank: Rank, reply: Reply) {
+        self.engage(rank).replies.push_back(reply);
+    }
+
+    pub fn enqueue(&mut self, rank: Rank, outgoing: Outgoing) {
+        let peer = self.engage(rank);
+        peer.express = 0;
+        peer.outgoing.push_back(outgoing);
+    }
+
+    /// Takes the peers with nothing left to do off the list.
+    pub fn prune(&mut self) {
+        self.busy.retain(|&rank| {
+            self.by_rank[rank as usize].as_mut().is_some_and(|peer| {
+                peer.listed = peer.has_work();
+                peer.listed
+            })
+        });
+    }
+
+    /// Frees the credit of an eager message that no longer takes room here.
+    #[inline(always)]
+    pub fn refund(&mut self, rank: Rank, len: usize) {
+        let batch = self.window / 4;
+        let peer = self.get(rank);
+        peer.owed += len + OVERHEAD;
+        if peer.owed >= batch {
+            self.send_credit(rank);
+        }
+    }
+
+    #[cold]
+    fn send_credit(&mut self, rank: Rank) {
+        let owed = std::mem::take(&mut self.get(rank).owed);
+        self.reply(rank, Reply::Note(Header::new(wire::CREDIT, Request::SENT, owed)));
+    }
+
+    /// The limits of the path to a peer, which is chosen on first use.
+    #[inline]
+    pub fn connect(&mut self, network: &mut Network, rank: Rank) -> Result<Limits, Fault> {
+        if let Some(limits) = self.get(rank).limits {
+            return Ok(limits);
+        }
+        let limits = network.connect(rank)?;
+        let limits = Limits { eager: limits.eager.min(self.window / 2), ..limits };
+        Ok(*self.get(rank).limits.insert(limits))
+    }
+}

@@ -1,0 +1,150 @@
+//! The packets that engines exchange.
+//!
+//! A packet starts with 16 bytes. If their last word is not negative it is a tag, they are an envelope,
+//! and the rest is a whole message. Otherwise they are a [`Header`], and that word is a [`Kind`].
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+use weft_fabrics::{Network, PACKET_HEADER, Rank, Region};
+
+use crate::buffer::View;
+use crate::{Envelope, Request};
+
+pub type Kind = i32;
+
+/// An [`Announcement`] of `amount` bytes from the send `request`.
+pub const ANNOUNCE: Kind = -1;
+/// Bytes for the receive `request`, from offset `amount` on.
+pub const DATA: Kind = -2;
+/// A [`Pull`] of the send `request`'s bytes from offset `amount` on.
+pub const PULL: Kind = -3;
+/// The sender has written `amount` bytes straight into the receive `request`.
+pub const WRITTEN: Kind = -4;
+/// The send `request` is matched, and its receiver has read or will never want `amount` of its bytes.
+pub const TAKEN: Kind = -5;
+/// The receiver has room for `amount` more bytes of eager messages.
+pub const CREDIT: Kind = -6;
+/// An [`Announcement`] that the send `request` would like to withdraw.
+pub const CANCEL: Kind = -7;
+/// The send `request` is withdrawn.
+pub const CANCELLED: Kind = -8;
+
+/// Stands in [`DATA`] for the receive of the last eager announcement, which the sender cannot name.
+pub const EAGER_FLOW: u32 = u32::MAX;
+
+/// The bytes follow without being asked for.
+pub const EAGER: u64 = 1;
+/// The send waits to hear of a match.
+pub const AWAITS_MATCH: u64 = 2;
+/// A stuck receiver may take the message in before it is matched.
+pub const ABSORBABLE: u64 = 4;
+/// The packet's region is valid.
+pub const EXPOSED: u64 = 8;
+
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    pub amount: u64,
+    pub request: u32,
+    pub kind: Kind,
+}
+
+impl Header {
+    pub fn new(kind: Kind, request: Request, amount: usize) -> Self {
+        Self { amount: amount as u64, request: request.to_bits(), kind }
+    }
+
+    pub fn request(&self) -> Request {
+        Request::from_bits(self.request)
+    }
+}
+
+/// Flags, and the memory that the packet's sender has exposed.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Terms {
+    flags: u64,
+    region: [u64; 2],
+}
+
+impl Terms {
+    pub fn new(flags: u64, region: Option<Region>) -> Self {
+        match region {
+            Some(Region { address, key }) => Self { flags: flags | EXPOSED, region: [address, key] },
+            None => Self { flags, region: [0; 2] },
+        }
+    }
+
+    pub fn has(&self, flag: u64) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub fn region(&self) -> Option<Region> {
+        self.has(EXPOSED).then_some(Region { address: self.region[0], key: self.region[1] })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Announcement {
+    pub header: Header,
+    pub envelope: Envelope,
+    pub terms: Terms,
+}
+
+/// Asks for the bytes up to `end`: written to the region if there is one, else as [`DATA`].
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pull {
+    pub header: Header,
+    pub end: u64,
+    pub receive: u64,
+    pub terms: Terms,
+}
+
+// Each fits one cell of a shared-memory ring.
+const _: () = assert!(size_of::<Announcement>() == 56 && size_of::<Pull>() == 56);
+const _: () = assert!(size_of::<Header>() == PACKET_HEADER && size_of::<Envelope>() == PACKET_HEADER);
+
+/// Splits a packet into its leading struct and the rest.
+#[inline(always)]
+pub fn parse<T: Pod>(packet: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = packet.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}
+
+/// Sends a packet that is one struct. Returns `false` if it must be retried.
+pub fn send<T: Pod>(network: &mut Network, peer: Rank, packet: T, more: bool) -> bool {
+    // SAFETY: the fabric lends as many bytes as were asked for.
+    network.send(peer, size_of::<T>(), more, |slot| unsafe { slot.cast().write_unaligned(packet) })
+}
+
+/// Sends `head`, then `len` bytes of `source` from `offset` on, packed straight into the fabric's slot.
+#[inline(always)]
+pub fn send_with<T: Pod>(
+    network: &mut Network,
+    peer: Rank,
+    head: T,
+    (source, offset, len): (View<'_>, usize, usize),
+    more: bool,
+) -> bool {
+    network.send(
+        peer,
+        size_of::<T>() + len,
+        more,
+        #[inline(always)]
+        |slot| {
+            // SAFETY: the fabric lends as many bytes as were asked for, and nothing else uses them.
+            let payload = unsafe {
+                NonNull::slice_from_raw_parts(slot.add(size_of::<T>()).cast::<MaybeUninit<u8>>(), len)
+                    .as_mut()
+            };
+            source.pack(offset, payload);
+            // The head goes last: in a ring, the receiver is already reading its line.
+            // SAFETY: as above.
+            unsafe { slot.cast().write_unaligned(head) };
+        },
+    )
+}

@@ -1,0 +1,94 @@
+//! The progress thread, which stands in for a program that is computing.
+//!
+//! While the program polls, the thread only wakes now and then to see that it does. When the program has
+//! stopped polling, the thread takes the lock, which clears its bias, and sleeps on the fabrics with no
+//! timer. The program's next call then goes through the mutex, which wakes the thread to watch again.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use super::station::{Bell, Station, sleep_on};
+
+const TICK: Duration = Duration::from_millis(5);
+/// The pause after serving stray packets, so that a trickle of them cannot keep interrupting the program.
+const REST: Duration = Duration::from_millis(1);
+/// How long to poll for more, once a transfer has been seen moving.
+const LINGER: Duration = Duration::from_micros(50);
+/// This many polls in a row that move something are a transfer, not stray packets.
+const TRANSFER_POLLS: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Duty {
+    Watch,
+    Rest,
+    /// Sleep on the fabrics.
+    Guard,
+    /// Sleep on nothing but the bell and the alarm: a thread of the program's sleeps on the fabrics.
+    Stand,
+}
+
+impl Engine {
+    pub(super) fn run_background(&self, bell: &Arc<Bell>) {
+        let mut duty = Duty::Watch;
+        while !self.stopping.load(Relaxed) {
+            let own = [bell.descriptor(), self.alarm.as_fd().as_raw_fd()];
+            let fabrics = if duty == Duty::Guard { &self.descriptors[..] } else { &[] };
+            let most = match duty {
+                Duty::Watch => Some(TICK),
+                Duty::Rest => Some(REST),
+                Duty::Guard | Duty::Stand => None,
+            };
+            let [called, alarmed] = sleep_on(own.into_iter().chain(fabrics.iter().copied()), most);
+            if called {
+                bell.silence();
+            }
+            let due = alarmed && self.alarm.take();
+            let active = self.polled.swap(false, Relaxed) || called || self.station.is_occupied();
+            duty = if active && !due {
+                Duty::Watch
+            } else {
+                self.station.visit(|station| self.stand_in(station, bell, active, due))
+            };
+        }
+    }
+
+    fn stand_in(&self, station: &mut Station, bell: &Arc<Bell>, active: bool, due: bool) -> Duty {
+        if !station.sleepers.is_empty() {
+            if due {
+                station.wake_sleepers();
+            }
+            station.parked = Some(bell.clone());
+            return Duty::Stand;
+        }
+        if active {
+            station.progress();
+            return Duty::Watch;
+        }
+        let moved = self.serve(station);
+        if moved || !station.network.arm() {
+            return Duty::Rest;
+        }
+        station.parked = Some(bell.clone());
+        Duty::Guard
+    }
+
+    /// Polls until things stop moving or the program wants the lock. Returns whether anything moved.
+    fn serve(&self, station: &mut Station) -> bool {
+        let (mut moves, mut last_move) = (0, Instant::now());
+        loop {
+            if station.progress() {
+                (moves, last_move) = (moves + 1, Instant::now());
+            } else if moves < TRANSFER_POLLS || last_move.elapsed() > LINGER {
+                break;
+            }
+            if self.station.is_wanted() {
+                break;
+            }
+        }
+        self.check_fault(station);
+        moves > 0
+    }
+}

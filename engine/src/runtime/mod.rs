@@ -1,0 +1,223 @@
+//! A rank's engine: its lane, behind a lock, with the threads, clock and launcher that lanes lack.
+
+mod background;
+mod launcher;
+mod lock;
+mod station;
+mod wait;
+
+use std::os::fd::RawFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use weft_fabrics::shm::heap;
+use weft_fabrics::{Alarm, Fault, Opened, Rank};
+
+use self::launcher::Launcher;
+use self::lock::{BiasedLock, Guard};
+use self::station::{Bell, Station};
+use crate::{Class, Error, Lane, Result};
+
+/// Derefs to the [`Lane`]. The lock is not re-entrant.
+pub type LaneGuard<'a> = Guard<'a, Station>;
+
+pub struct Engine {
+    station: BiasedLock<Station>,
+    /// Set by the program's polls and cleared by the progress thread, which thus sees them stop.
+    polled: AtomicBool,
+    /// How many polls a waiter makes before it thinks of pausing.
+    spins: u32,
+    crowded: bool,
+    stopping: AtomicBool,
+    background: Mutex<Option<(Arc<Bell>, JoinHandle<()>)>>,
+    descriptors: Vec<RawFd>,
+    alarm: Arc<Alarm>,
+    nodes: Vec<Rank>,
+    host: String,
+    launcher: Arc<Launcher>,
+}
+
+/// The level that `WEFT_DEBUG` sets; any value that is not a number means 1.
+pub fn debug_level() -> u32 {
+    std::env::var("WEFT_DEBUG")
+        .ok()
+        .filter(|value| !value.is_empty())
+        .map_or(0, |value| value.trim().parse().unwrap_or(1))
+}
+
+impl Engine {
+    /// Joins the job that the launcher has started, or makes a job of one rank. A rank that cannot join
+    /// ends the job with the reason, since the others would wait for it.
+    pub fn start() -> Result<Arc<Self>> {
+        static STARTED: AtomicBool = AtomicBool::new(false);
+        if STARTED.swap(true, Relaxed) {
+            return Err(Error::new(Class::Other, "this process has joined its job already"));
+        }
+        let can_bias = lock::prepare();
+        let launcher = Arc::new(Launcher::find()?);
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let rank = launcher.rank;
+        let give_up = |cause: &dyn std::fmt::Display| -> ! {
+            launcher.abort(1, &format!("rank {rank} on {host} cannot start MPI: {cause}"))
+        };
+        let choice = std::env::var_os("WEFT_FABRICS").filter(|list| !list.is_empty());
+        let choice = choice.as_ref().map(|list| list.to_string_lossy());
+        let opened = weft_fabrics::open(rank, launcher.size, &host, choice.as_deref(), launcher.clone());
+        let opened = opened.unwrap_or_else(|fault| give_up(&fault));
+        if rank == 0 {
+            describe(&opened, &host);
+        }
+        let engine = Arc::new(Self::assemble(opened, launcher.clone(), host.clone(), can_bias));
+        engine.start_background().unwrap_or_else(|error| give_up(&format!("no progress thread: {error}")));
+        Ok(engine)
+    }
+
+    fn assemble(mut opened: Opened, launcher: Arc<Launcher>, host: String, can_bias: bool) -> Self {
+        Self {
+            descriptors: opened.network.descriptors(),
+            station: BiasedLock::new(Station::new(Lane::new(opened.network)), can_bias),
+            polled: AtomicBool::new(true),
+            spins: wait::spins(opened.crowded),
+            crowded: opened.crowded,
+            stopping: AtomicBool::new(false),
+            background: Mutex::new(None),
+            alarm: opened.alarm,
+            nodes: opened.nodes,
+            host,
+            launcher,
+        }
+    }
+
+    /// An engine with no launcher and no progress thread, over a simulated network.
+    pub(crate) fn simulated(network: weft_fabrics::Network, nodes: Vec<Rank>) -> Self {
+        let launcher = Arc::new(Launcher::absent(network.rank(), network.size()));
+        let alarm = Arc::new(Alarm::new().expect("a test has descriptors to spare"));
+        let opened = Opened { network, alarm, nodes, crowded: true, unused: Vec::new() };
+        Self::assemble(opened, launcher, "sim".into(), false)
+    }
+
+    fn start_background(self: &Arc<Self>) -> std::io::Result<()> {
+        let bell = Arc::new(Bell::new()?);
+        let (engine, its_bell) = (self.clone(), bell.clone());
+        let thread =
+            weft_fabrics::fork::spawn_deaf("weft-progress", move || engine.run_background(&its_bell))?;
+        *self.background.lock() = Some((bell, thread));
+        Ok(())
+    }
+
+    /// Leaves the job. Every rank calls it, after a barrier.
+    pub fn shut_down(&self) -> Result<()> {
+        self.stopping.store(true, Relaxed);
+        if let Some((bell, thread)) = self.background.lock().take() {
+            bell.ring();
+            thread.join().map_err(|_| Error::new(Class::Intern, "the progress thread has panicked"))?;
+        }
+        // With the progress thread gone nobody would hear the alarm, so this wait must not sleep.
+        let mut lane = self.lock();
+        for round in 0u64.. {
+            if lane.network.close() {
+                break;
+            }
+            if !lane.progress() {
+                self.check_fault(&mut lane);
+                std::thread::sleep(Duration::from_micros(round.min(1000)));
+            }
+        }
+        Ok(self.launcher.ask(weft_pmi::Client::finalize)?)
+    }
+
+    /// Ends the whole job. It does not take the lane's lock.
+    pub fn abort(&self, status: i32, message: &str) -> ! {
+        self.launcher.abort(status, message)
+    }
+
+    fn check_fault(&self, lane: &mut Lane) {
+        if let Some(fault) = lane.protocol.fault.take() {
+            self.launcher.abort_for_fault(&format!("rank {} on {}: {fault}", self.rank(), self.host));
+        }
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> LaneGuard<'_> {
+        self.station.lock()
+    }
+
+    /// Takes the lock only if that is free of charge, for a fast path that keeps the rest out of line.
+    #[inline(always)]
+    pub fn try_biased(&self) -> Option<LaneGuard<'_>> {
+        self.station.try_biased()
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.launcher.rank
+    }
+
+    pub fn size(&self) -> u32 {
+        self.launcher.size
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// The lowest world rank with which `rank` talks through shared memory; itself if there is none.
+    pub fn node_of(&self, rank: Rank) -> Rank {
+        self.nodes[rank as usize]
+    }
+
+    /// Whether this machine's ranks outnumber their CPUs. Ranks on other machines may differ.
+    #[inline(always)]
+    pub fn crowded(&self) -> bool {
+        self.crowded
+    }
+
+    /// Which of the launcher's programs this rank runs.
+    pub fn appnum(&self) -> Result<Option<u32>> {
+        Ok(self.launcher.ask(weft_pmi::Client::appnum)?)
+    }
+
+    pub fn universe_size(&self) -> Result<Option<u32>> {
+        Ok(self.launcher.ask(weft_pmi::Client::universe_size)?)
+    }
+
+    /// Allocates memory that messages within a node are copied from and to in one step.
+    pub fn allocate(&self, len: usize) -> Result<NonNull<u8>> {
+        heap::allocate(len)
+            .map_err(|error| Error::new(Class::NoMem, format!("cannot allocate {len} bytes: {error}")))
+    }
+
+    /// Frees what [`Engine::allocate`] or [`Lane::allocate_shared`] returned.
+    ///
+    /// # Safety
+    /// Nothing uses the memory afterwards.
+    pub unsafe fn release(&self, memory: *mut u8) -> Result<()> {
+        // SAFETY: promised by the caller.
+        let known = unsafe { heap::release(memory) };
+        known
+            .then_some(())
+            .ok_or_else(|| Error::new(Class::Base, format!("{memory:p} is not memory that MPI allocated")))
+    }
+}
+
+/// Warns of devices that are present but unusable, and under `WEFT_DEBUG` says what was chosen.
+fn describe(opened: &Opened, host: &str) {
+    let debug = debug_level() > 0;
+    if debug {
+        let names = Vec::from_iter(opened.network.names()).join(", ");
+        let (version, size) = (env!("CARGO_PKG_VERSION"), opened.network.size());
+        eprintln!(
+            "weft: version {version}, {size} ranks, fabrics: {}",
+            if size == 1 { "none needed" } else { &names }
+        );
+    }
+    for (name, fault) in &opened.unused {
+        if debug || matches!(fault, Fault::Broken(_)) {
+            eprintln!("weft: {host} does not use {name}: {fault}");
+        }
+    }
+}
