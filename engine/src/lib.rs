@@ -2,6 +2,8 @@
 
 mod buffer;
 mod channel;
+mod collective;
+mod comm;
 mod completion;
 mod error;
 mod lane;
@@ -15,6 +17,11 @@ mod typed;
 
 pub use buffer::Buffer;
 pub use channel::Channel;
+pub use collective::{Collective, Op, Predefined, Root, reduce_local};
+pub use comm::{
+    Cartesian, Comm, DistributedGraph, Edges, Graph, Group, Likeness, PendingComm, RankRange, Topology,
+    balance_dimensions,
+};
 pub use completion::RequestList;
 pub use error::{Class, Error, Result};
 pub use lane::{Lane, Message, Phase, Starter, Step, Task};

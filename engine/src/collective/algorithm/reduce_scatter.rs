@@ -1,0 +1,102 @@
+//! Reductions of which each member gets one block.
+//!
+//! In place, the output lies over the first blocks. Every algorithm here reads a window of all the blocks
+//! before it writes that window of the output, which is therefore never ahead of the reading.
+
+use super::scatter::{self, cell, post_cells};
+use super::{STAGE, longest, reduce, total};
+use crate::collective::board::RING;
+use crate::collective::planner::Planner;
+use crate::collective::schedule::{Readers, Span};
+use crate::collective::shape::Operation;
+use crate::collective::table::Algorithm;
+use crate::collective::team::Team;
+
+/// `blocks` are consecutive parts of one vector.
+pub fn reduce_scatter(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    if team.size() == 1 {
+        return p.copy(blocks[0], output);
+    }
+    match p.choose(Operation::ReduceScatter, team, total(blocks) / team.size()) {
+        Algorithm::SharedFlat => shared_flat(p, team, blocks, output),
+        Algorithm::SharedRing => shared_ring(p, team, blocks, output),
+        Algorithm::Tree => {
+            let vector = Span { len: total(blocks), ..blocks[0] };
+            let sum = p.scratch(if team.me == 0 { vector.len } else { 0 });
+            reduce::reduce_without_splitting(p, team, vector, sum, 0);
+            hand_out(p, team, sum, blocks, output);
+        }
+        _ => pairwise(p, team, blocks, output),
+    }
+}
+
+/// Scatters member 0's `sum`, in blocks as long as those of `like`.
+pub fn hand_out(p: &mut Planner, team: &Team, sum: Span, like: &[Span], output: Span) {
+    let blocks = sum.cut(like.iter().map(|block| block.len));
+    if like.iter().all(|block| block.len == output.len) {
+        scatter::scatter(p, team, &blocks, output, output.len, 0);
+    } else {
+        scatter::direct(p, team, &blocks, output, 0);
+    }
+}
+
+/// Everyone sends each block straight to its owner. They arrive from ever lower members, wrapping round,
+/// so two sums that grow leftwards keep the order.
+fn pairwise(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    let width = output.len.min(STAGE.max(p.unit));
+    let [stage, lower, upper] = [(); 3].map(|()| p.scratch(width));
+    for window in p.windows(longest(blocks), STAGE) {
+        let mine = blocks[team.me].part(window.clone());
+        let [stage, lower, upper] = [stage, lower, upper].map(|span| span.first(mine.len));
+        let mut sums = vec![mine];
+        for distance in 1..team.size() {
+            let (to, from) = (team.after(distance), team.before(distance));
+            let starts_upper = from == team.size() - 1;
+            p.send(team, to, blocks[to].part(window.clone()));
+            p.receive(team, from, if starts_upper { upper } else { stage });
+            p.wait();
+            if starts_upper {
+                sums.push(upper);
+            } else if from > team.me {
+                p.reduce(stage, upper, upper);
+            } else {
+                p.reduce(stage, sums[0], lower);
+                sums[0] = lower;
+            }
+        }
+        p.fold(&sums, output.part(window));
+    }
+}
+
+/// Everyone posts a cell for everyone else, and reduces its own cells straight from the posts.
+fn shared_flat(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    let rounds = p.rounds(longest(blocks), team.size() - 1);
+    p.pipeline(
+        &rounds,
+        |p, round| post_cells(p, team, round, blocks),
+        |p, round| {
+            let mine = round.of(blocks[team.me]);
+            let operand = |member| if member == team.me { mine } else { cell(team, round, member, mine.len) };
+            p.fold(&(0..team.size()).map(operand).collect::<Vec<_>>(), round.of(output));
+        },
+    );
+}
+
+/// Each block's sum goes round from post to post and ends at its owner: every input is read once.
+fn shared_ring(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    for window in p.windows(longest(blocks), RING / 4) {
+        let mut previous = None;
+        for step in 1..=team.size() {
+            let mine = blocks[team.before(step)].part(window.clone());
+            let so_far = previous.map(|round| Span::post(team.before(1), round, mine.len));
+            let operands: Vec<_> = so_far.into_iter().chain([mine]).collect();
+            if step == team.size() {
+                p.fold(&operands, output.part(window.clone()));
+            } else {
+                let round = p.round();
+                p.compose(round, mine.len, Readers::one(team.after(1)), |p, draft| p.fold(&operands, draft));
+                previous = Some(round);
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Prefix reductions. An exclusive one leaves member 0's output alone.
+
+use super::distances;
+use super::reduce::operands;
+use crate::collective::planner::Planner;
+use crate::collective::schedule::{Readers, Span};
+use crate::collective::shape::Operation;
+use crate::collective::table::Algorithm;
+use crate::collective::team::Team;
+
+pub fn scan(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: bool) {
+    match p.choose(Operation::Scan, team, input.len) {
+        Algorithm::SharedFlat => shared_flat(p, team, input, output, inclusive),
+        Algorithm::SharedChain => shared_chain(p, team, input, output, inclusive),
+        _ => doubling(p, team, input, output, inclusive),
+    }
+}
+
+/// Each round doubles the run of members, ending at this one, whose sum it holds.
+fn doubling(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: bool) {
+    let stage = p.scratch(input.len);
+    let running = if inclusive { output } else { p.scratch(input.len) };
+    let mut sum = input;
+    for distance in distances(2, team.size()) {
+        if team.me + distance < team.size() {
+            p.send(team, team.me + distance, sum);
+        }
+        if team.me < distance {
+            continue;
+        }
+        p.receive(team, team.me - distance, stage);
+        p.wait();
+        if inclusive || team.me + 2 * distance < team.size() {
+            p.reduce(stage, sum, running);
+            sum = running;
+        }
+        match (inclusive, distance) {
+            (true, _) => {}
+            (false, 1) => p.copy(stage, output),
+            (false, _) => p.reduce(stage, output, output),
+        }
+    }
+    if inclusive {
+        p.copy(sum, output);
+    }
+    p.wait();
+}
+
+/// Everyone posts once, and reduces the posts of those before it.
+fn shared_flat(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: bool) {
+    let (later, count) = (team.size() - team.me - 1, team.me + usize::from(inclusive));
+    for round in p.rounds(input.len, 1) {
+        if later > 0 {
+            p.post(round.number, round.of(input), Readers::new(team.me + 1, 1, later));
+        }
+        if count > 0 {
+            p.fold(&operands(team, &round, input, count), round.of(output));
+        }
+    }
+}
+
+/// Each member adds its input to the post of the one before.
+fn shared_chain(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: bool) {
+    let next = (team.me + 1 < team.size()).then(|| Readers::one(team.me + 1));
+    for round in p.rounds(input.len, 1) {
+        let (mine, out) = (round.of(input), round.of(output));
+        let before = team.me.checked_sub(1).map(|member| round.by(member));
+        let operands: Vec<_> = before.into_iter().chain([mine]).collect();
+        if inclusive {
+            p.fold(&operands, out);
+        }
+        match next {
+            Some(next) if inclusive => p.post(round.number, out, next),
+            Some(next) => p.compose(round.number, mine.len, next, |p, draft| p.fold(&operands, draft)),
+            None => {}
+        }
+        if let Some(before) = before.filter(|_| !inclusive) {
+            p.copy(before, out);
+        }
+    }
+}

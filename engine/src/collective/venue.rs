@@ -1,0 +1,174 @@
+//! What a series of collectives keeps between calls: its turn, its schedules and its boards.
+
+use std::cell::UnsafeCell;
+use std::sync::{Arc, Mutex};
+
+use super::algorithm;
+use super::call::Lists;
+use super::meeting::{Meeting, Pool, Seat};
+use super::op::Line;
+use super::planner::Planner;
+use super::schedule::Schedule;
+use super::shape::{Lengths, Root, Shape};
+use super::table::{SETTING, Table};
+use super::team::{Layout, Neighbours, Reach};
+use crate::{Ranks, Request, Result};
+
+/// How many schedules a venue keeps.
+const PLANS: usize = 32;
+
+/// A communicator's calls take tags below this, and its persistent requests those from it up.
+const PERSISTENT_TAGS: u32 = 1 << 30;
+
+/// What all of a process's communicators share.
+#[derive(Default)]
+pub struct Commons {
+    pub(super) table: Table,
+    pub(super) pool: Mutex<Pool>,
+}
+
+impl Commons {
+    /// Reads the settings. `announces` is set in the one process that prints for the job.
+    pub fn from_environment(announces: bool) -> Result<Self> {
+        let table = Table::parse(&std::env::var_os(SETTING).unwrap_or_default().to_string_lossy())?;
+        if announces && crate::debug_level() >= 2 {
+            eprint!("{table}");
+        }
+        Ok(Self { table, pool: Mutex::default() })
+    }
+}
+
+/// The part of a communicator that collectives need.
+#[derive(Clone)]
+pub struct Site {
+    pub commons: Arc<Commons>,
+    pub context: u64,
+    /// This process's world rank.
+    pub rank: u32,
+    pub layout: Arc<Layout>,
+    pub remote: Option<Ranks>,
+    pub neighbours: Neighbours,
+    /// Whether this process has to share its core.
+    pub crowded: bool,
+}
+
+/// A series of collectives that all ranks start in one order: a communicator's blocking and nonblocking
+/// calls, or the starts of one persistent request.
+pub struct Venue {
+    pub site: Site,
+    /// Without one, each call has a tag of its own.
+    fixed_tag: Option<u32>,
+    state: UnsafeCell<State>,
+}
+
+// SAFETY: the state is reached only under the lane's lock.
+unsafe impl Sync for Venue {}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Calls that use the boards run one at a time, in the order of their tickets.
+    pub tickets: u64,
+    pub turn: u64,
+    pub seating: Seating,
+    /// Calls so far that boards would have served.
+    pub missed: u32,
+    persistent_requests: u32,
+    plans: Vec<Option<Box<Plan>>>,
+}
+
+#[derive(Default)]
+pub(super) enum Seating {
+    #[default]
+    Unasked,
+    Meeting(Box<Meeting>),
+    Seated(Seat),
+    Refused,
+}
+
+/// A schedule, what it was written for, and the memory that running it takes.
+pub(super) struct Plan {
+    shape: Shape,
+    node: Reach,
+    lengths: Lengths,
+    pub schedule: Schedule,
+    pub requests: Vec<Request>,
+    pub scratch: Vec<Line>,
+}
+
+impl Venue {
+    pub fn new(site: Site) -> Self {
+        Self { site, fixed_tag: None, state: UnsafeCell::default() }
+    }
+
+    /// A series that uses no boards.
+    pub fn with_one_tag(site: Site, tag: u32) -> Self {
+        let state = State { seating: Seating::Refused, ..State::default() };
+        Self { site, fixed_tag: Some(tag), state: UnsafeCell::new(state) }
+    }
+
+    /// # Safety
+    /// The caller holds the lane's lock, and drops the result before it lets go or calls this again.
+    #[expect(clippy::mut_from_ref, reason = "the lane's lock guards it")]
+    #[inline]
+    pub(super) unsafe fn state(&self) -> &mut State {
+        // SAFETY: promised by the caller.
+        unsafe { &mut *self.state.get() }
+    }
+
+    /// Persistent requests may start in any order, so each is a series of its own.
+    pub(super) fn for_persistent_request(&self, state: &mut State) -> Self {
+        state.persistent_requests = state.persistent_requests.wrapping_add(1);
+        let fixed_tag = Some(PERSISTENT_TAGS + state.persistent_requests % PERSISTENT_TAGS);
+        Self { site: self.site.clone(), fixed_tag, state: UnsafeCell::default() }
+    }
+
+    pub(super) fn is_persistent(&self) -> bool {
+        self.fixed_tag.is_some()
+    }
+
+    #[inline]
+    pub(super) fn tag(&self, ticket: u64) -> i32 {
+        self.fixed_tag.unwrap_or(ticket as u32 % PERSISTENT_TAGS) as i32
+    }
+}
+
+impl State {
+    /// Lends the plan for a call, writing it only if it is not the last one kept in its place.
+    #[inline]
+    pub fn take_plan(&mut self, site: &Site, shape: &Shape, lists: Lists, node: Reach) -> Box<Plan> {
+        match self.plans.get_mut(place_of(shape)).and_then(Option::take) {
+            Some(plan) if plan.shape == *shape && plan.node == node && lists.have(&plan.lengths) => plan,
+            stale => write_plan(stale, site, shape, lists, node),
+        }
+    }
+
+    #[inline]
+    pub fn keep_plan(&mut self, plan: Box<Plan>) {
+        if self.plans.is_empty() {
+            self.plans.resize_with(PLANS, || None);
+        }
+        let place = place_of(&plan.shape);
+        self.plans[place] = Some(plan);
+    }
+}
+
+/// Calls that differ only in their root get neighbouring places, so that a moving root evicts nothing.
+#[inline]
+fn place_of(shape: &Shape) -> usize {
+    let root = if let Root::Rank(root) = shape.root { root as usize } else { 0 };
+    let key = (shape.input.max(shape.output) as u64) << 5 | shape.operation as u64;
+    ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize + root) % PLANS
+}
+
+#[inline(never)]
+fn write_plan(stale: Option<Box<Plan>>, site: &Site, shape: &Shape, lists: Lists, node: Reach) -> Box<Plan> {
+    let mut plan = stale.unwrap_or_else(|| {
+        let (lengths, schedule, requests, scratch) = Default::default();
+        Box::new(Plan { shape: *shape, node, lengths, schedule, requests, scratch })
+    });
+    (plan.shape, plan.node) = (*shape, node);
+    lists.measure(&mut plan.lengths);
+    let planner = Planner::new(&mut plan.schedule, &site.commons.table, &site.layout, node);
+    algorithm::plan(planner, shape, &plan.lengths, site.remote.as_ref(), &site.neighbours);
+    plan
+}
