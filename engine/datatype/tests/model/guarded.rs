@@ -16,7 +16,7 @@ impl Guarded {
     /// Holds `contents`, touching the upper guard if `at_end` and the lower one otherwise.
     pub fn new(contents: &[u8], at_end: bool) -> Guarded {
         let (page, len) = (page_size(), contents.len());
-        let usable = len.next_multiple_of(page);
+        let usable = len.max(1).next_multiple_of(page);
         let mapped = usable + 2 * page;
         // SAFETY: everything touched is inside the new mapping.
         unsafe {
