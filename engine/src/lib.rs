@@ -1,11 +1,15 @@
 //! MPI's meaning, as a safe Rust API.
 
+pub mod attribute;
 mod buffer;
 mod channel;
 mod collective;
 mod comm;
 mod completion;
+pub mod errhandler;
 mod error;
+pub mod handle;
+pub mod info;
 mod lane;
 mod matching;
 mod protocol;

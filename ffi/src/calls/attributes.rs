@@ -1,0 +1,179 @@
+//! Attributes of communicators and datatypes.
+
+use crate::argument::Number;
+use crate::communicator::Communicator;
+use crate::failure::{Outcome, codes};
+use crate::registry::{handle_of, key_of};
+use crate::{Abi, Arg, Calls, Failure, datatypes, runtime};
+use std::ffi::c_int;
+use std::mem::transmute;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+use weft::Class;
+use weft::attribute::{Key, Keys};
+
+const KEYVAL_TAG: u32 = 9;
+
+static KEYS: Keys<Keyval> = Keys::new();
+
+/// The addresses of a program's copy and delete functions; zero for none.
+#[derive(Clone, Copy)]
+pub struct Callbacks {
+    pub(crate) copy: usize,
+    pub(crate) delete: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    Comm,
+    Datatype,
+}
+
+pub(crate) struct Keyval {
+    handle: i32,
+    target: Target,
+    callbacks: Callbacks,
+    state: usize,
+    /// Call the callbacks as the ABI that made the key declares them.
+    call_copy: fn(&Keyval, i32, usize) -> Outcome<Option<usize>>,
+    call_delete: fn(&Keyval, i32, usize) -> Outcome,
+}
+
+impl Key for Keyval {
+    type Owner = i32;
+    type Error = Failure;
+
+    fn copy(&self, owner: i32, value: usize) -> Outcome<Option<usize>> {
+        if self.callbacks.copy == 0 { Ok(None) } else { (self.call_copy)(self, owner, value) }
+    }
+
+    fn delete(&self, owner: i32, value: usize) -> Outcome {
+        if self.callbacks.delete == 0 { Ok(()) } else { (self.call_delete)(self, owner, value) }
+    }
+}
+
+fn call_copy<A: Abi>(key: &Keyval, owner: i32, value: usize) -> Outcome<Option<usize>> {
+    let (mut copy, mut flag) = (0, 0);
+    // SAFETY: the program gave this address as a function of this type.
+    let code = unsafe {
+        let function: unsafe extern "C" fn(A::Handle, c_int, usize, usize, *mut usize, *mut c_int) -> c_int =
+            transmute(key.callbacks.copy);
+        function(A::from_int(owner), key.handle, key.state, value, &mut copy, &mut flag)
+    };
+    Failure::of_callback::<A>("an attribute's copy function", code).map(|()| (flag != 0).then_some(copy))
+}
+
+fn call_delete<A: Abi>(key: &Keyval, owner: i32, value: usize) -> Outcome {
+    // SAFETY: the program gave this address as a function of this type.
+    let code = unsafe {
+        let function: unsafe extern "C" fn(A::Handle, c_int, usize, usize) -> c_int =
+            transmute(key.callbacks.delete);
+        function(A::from_int(owner), key.handle, value, key.state)
+    };
+    Failure::of_callback::<A>("an attribute's delete function", code)
+}
+
+impl<A: Abi> Calls<A> {
+    pub fn comm_create_keyval(callbacks: Callbacks, state: usize) -> Outcome<i32> {
+        Self::create_keyval(Target::Comm, callbacks, state)
+    }
+
+    pub fn comm_free_keyval(keyval: Number) -> Outcome {
+        Self::free_keyval(Target::Comm, keyval)
+    }
+
+    pub fn comm_set_attr(comm: &Communicator, keyval: Arg<i32>, value: usize) -> Outcome {
+        comm.labels.attributes.set(comm.handle, &Self::keyval(Target::Comm, keyval)?, value)
+    }
+
+    pub fn comm_get_attr(comm: &Communicator, keyval: Arg<i32>) -> Outcome<(Option<usize>, bool)> {
+        let value = match Self::predefined_attribute(keyval.value) {
+            Some(address) => address,
+            None => comm.labels.attributes.get(&Self::keyval(Target::Comm, keyval)?),
+        };
+        Ok((value, value.is_some()))
+    }
+
+    pub fn comm_delete_attr(comm: &Communicator, keyval: Arg<i32>) -> Outcome {
+        comm.labels.attributes.delete(comm.handle, &Self::keyval(Target::Comm, keyval)?)
+    }
+
+    pub fn type_create_keyval(callbacks: Callbacks, state: usize) -> Outcome<i32> {
+        Self::create_keyval(Target::Datatype, callbacks, state)
+    }
+
+    pub fn type_free_keyval(keyval: Number) -> Outcome {
+        Self::free_keyval(Target::Datatype, keyval)
+    }
+
+    pub fn type_set_attr(datatype: Arg<i32>, keyval: Arg<i32>, value: usize) -> Outcome {
+        let attributes = &datatypes::labels::<A>(datatype)?.attributes;
+        attributes.set(datatype.value, &Self::keyval(Target::Datatype, keyval)?, value)
+    }
+
+    pub fn type_get_attr(datatype: Arg<i32>, keyval: Arg<i32>) -> Outcome<(Option<usize>, bool)> {
+        let attributes = &datatypes::labels::<A>(datatype)?.attributes;
+        let value = attributes.get(&Self::keyval(Target::Datatype, keyval)?);
+        Ok((value, value.is_some()))
+    }
+
+    pub fn type_delete_attr(datatype: Arg<i32>, keyval: Arg<i32>) -> Outcome {
+        let attributes = &datatypes::labels::<A>(datatype)?.attributes;
+        attributes.delete(datatype.value, &Self::keyval(Target::Datatype, keyval)?)
+    }
+
+    fn create_keyval(target: Target, callbacks: Callbacks, state: usize) -> Outcome<i32> {
+        let (call_copy, call_delete) = (call_copy::<A>, call_delete::<A>);
+        let handle = |number| handle_of(KEYVAL_TAG, number);
+        KEYS.create(|number| Keyval {
+            handle: handle(number),
+            target,
+            callbacks,
+            state,
+            call_copy,
+            call_delete,
+        })
+        .map(handle)
+        .ok_or_else(|| Failure::new(Class::NoMem, "every attribute key is in use"))
+    }
+
+    fn free_keyval(target: Target, place: Number) -> Outcome {
+        let keyval = Self::keyval(target, place.get().with(place.get().value as i32))?;
+        KEYS.free(key_of(KEYVAL_TAG, keyval.handle));
+        place.set(A::KEYVAL_INVALID.into());
+        Ok(())
+    }
+
+    fn keyval(target: Target, keyval: Arg<i32>) -> Outcome<Arc<Keyval>> {
+        let why = match KEYS.get(key_of(KEYVAL_TAG, keyval.value)) {
+            Some(key) if key.target == target => return Ok(key),
+            Some(_) => "that key was made for another kind of object",
+            None if Self::predefined_attribute(keyval.value).is_some() => {
+                "a predefined attribute can only be read, from a communicator"
+            }
+            None => "no attribute key has that value; it was freed or never made",
+        };
+        Err(keyval.refuse_handle(Class::Keyval, why))
+    }
+
+    /// If the key is predefined, the address of its integer, if it has one.
+    fn predefined_attribute(keyval: i32) -> Option<Option<usize>> {
+        static PLACES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
+        let engine = runtime::started().map(|started| &started.engine);
+        let attributes: [(i32, &dyn Fn() -> Option<i32>); 7] = [
+            (A::TAG_UB, &|| Some(weft::TAG_UB)),
+            (A::HOST, &|| Some(A::PROC_NULL)),
+            (A::IO, &|| Some(A::ANY_SOURCE)),
+            (A::WTIME_IS_GLOBAL, &|| Some(0)),
+            (A::UNIVERSE_SIZE, &|| engine?.universe_size().ok()?.map(|size| size as i32)),
+            (A::APPNUM, &|| engine?.appnum().ok()?.map(|number| number as i32)),
+            (A::LASTUSEDCODE, &|| Some(codes().last_used())),
+        ];
+        let found = attributes.iter().zip(&PLACES).find(|((key, _), _)| *key == keyval);
+        found.map(|((_, value), place)| {
+            place.store(value()?, Relaxed);
+            Some(place.as_ptr().expose_provenance())
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Starting and ending MPI, and what a program can ask of its surroundings.
+
+use crate::argument::clip;
+use crate::calls::info::Hints;
+use crate::communicator::Communicator;
+use crate::failure::Outcome;
+use crate::runtime::{self, Started};
+use crate::{Abi, Arg, Calls, Failure};
+use std::ptr::null_mut;
+use weft::{Class, Collective, Comm, Engine};
+
+impl<A: Abi> Calls<A> {
+    pub fn init() -> Outcome {
+        Self::init_thread(Arg::new(&"required", A::THREAD_SINGLE)).map(drop)
+    }
+
+    pub fn init_thread(required: Arg<i32>) -> Outcome<i32> {
+        let levels = [A::THREAD_SINGLE, A::THREAD_FUNNELED, A::THREAD_SERIALIZED, A::THREAD_MULTIPLE];
+        let thread_level = required.among(&levels.map(|level| (level, level)))?;
+        if runtime::started().is_some() {
+            return Err(Failure::new(Class::Other, "MPI has been initialised already"));
+        }
+        // A panic must not unwind into C, nor leave the other ranks waiting.
+        std::panic::set_hook(Box::new(|panic| {
+            let rank = runtime::world_rank().map_or("a starting rank".into(), |rank| format!("rank {rank}"));
+            runtime::abort(
+                1,
+                &format!("a fault inside Weft on {rank}: {}", panic.to_string().replace('\n', " ")),
+            )
+        }));
+        if std::env::var_os("PMI_FD").is_some() {
+            flush_each_line();
+        }
+        let engine = Engine::start()?;
+        let world = Comm::world(&engine).unwrap_or_else(|error| engine.abort(1, &error.to_string()));
+        Communicator::predefine::<A>(world.clone(), Comm::alone(&engine));
+        runtime::begin(Started { engine, world, thread_level, main_thread: this_thread() });
+        Ok(thread_level)
+    }
+
+    pub fn finalize() -> Outcome {
+        let [world, alone] = Communicator::predefined().ok_or_else(runtime::not_running)?;
+        // Libraries clean up in these callbacks, and may still use all of MPI.
+        for comm in [alone, world] {
+            comm.labels.attributes.clear(comm.handle)?;
+        }
+        let engine = runtime::engine()?;
+        engine.flush_buffered();
+        Collective::barrier(world)?.run()?;
+        engine.shut_down()?;
+        runtime::end();
+        Ok(())
+    }
+
+    pub fn initialized() -> Outcome<bool> {
+        Ok(runtime::started().is_some())
+    }
+
+    pub fn finalized() -> Outcome<bool> {
+        Ok(runtime::started().is_some() && runtime::world().is_none())
+    }
+
+    pub fn abort(_comm: Arg<i32>, code: Arg<i32>) -> Outcome {
+        let rank = runtime::world_rank().map_or("a rank".into(), |rank| format!("rank {rank}"));
+        runtime::abort(code.value, &format!("{rank} called MPI_Abort with error code {}", code.value))
+    }
+
+    pub fn query_thread() -> Outcome<i32> {
+        Ok(runtime::started().ok_or_else(runtime::not_running)?.thread_level)
+    }
+
+    pub fn is_thread_main() -> Outcome<bool> {
+        Ok(runtime::started().ok_or_else(runtime::not_running)?.main_thread == this_thread())
+    }
+
+    pub fn get_version() -> Outcome<(i32, i32)> {
+        Ok((A::VERSION, A::SUBVERSION))
+    }
+
+    pub fn abi_get_version() -> Outcome<(i32, i32)> {
+        Ok(A::STANDARD_VERSION)
+    }
+
+    pub fn get_library_version() -> Outcome<Vec<u8>> {
+        Ok(format!("Weft {} ({} ABI)", env!("CARGO_PKG_VERSION"), A::NAME).into())
+    }
+
+    pub fn get_processor_name() -> Outcome<Vec<u8>> {
+        Ok(clip(runtime::engine()?.host().as_bytes(), A::MAX_PROCESSOR_NAME))
+    }
+
+    #[inline]
+    pub fn wtime() -> f64 {
+        seconds(libc::clock_gettime)
+    }
+
+    pub fn wtick() -> f64 {
+        seconds(libc::clock_getres)
+    }
+
+    pub fn alloc_mem(size: usize, _: Hints) -> Outcome<usize> {
+        Ok(runtime::engine()?.allocate(size)?.as_ptr().expose_provenance())
+    }
+
+    pub fn free_mem(base: Arg<*mut u8>) -> Outcome {
+        if base.value.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the program is done with the memory.
+        Ok(unsafe { runtime::engine()?.release(base.value) }?)
+    }
+
+    /// It means something only to a profiling tool.
+    pub fn pcontrol() -> Outcome {
+        Ok(())
+    }
+
+    /// No job is spawned by another.
+    pub fn comm_get_parent() -> Outcome<i32> {
+        Ok(A::COMM_NULL)
+    }
+
+    pub fn toint(handle: A::Handle) -> i32 {
+        A::to_int(handle)
+    }
+
+    pub fn fromint(handle: i32) -> A::Handle {
+        A::from_int(handle)
+    }
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+#[inline]
+fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+/// Under a launcher, standard output is a pipe, and C would hold back what was printed before a crash.
+fn flush_each_line() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn __fbufsize(stream: *mut libc::FILE) -> usize;
+    }
+    // SAFETY: `stdout` is C's stream, and C lets a null buffer mean its own.
+    unsafe {
+        // An unbuffered stream, which the program must have asked for, has a buffer of one byte.
+        if __fbufsize(stdout) != 1 {
+            libc::fflush(stdout);
+            libc::setvbuf(stdout, null_mut(), libc::_IOLBF, 0);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Error handlers, classes and strings.
+
+use crate::argument::{Place, clip};
+use crate::communicator::Communicator;
+use crate::failure::{Outcome, codes};
+use crate::handlers::{Errhandler, Function};
+use crate::registry::Object;
+use crate::{Abi, Arg, Calls, Failure, classes, runtime};
+use weft::Class;
+use weft::errhandler::LAST_PREDEFINED;
+
+impl<A: Abi> Calls<A> {
+    pub fn comm_create_errhandler(function: usize) -> Outcome<i32> {
+        Function::add(|_| Function(function))
+    }
+
+    pub fn comm_set_errhandler(comm: &Communicator, handler: Arg<i32>) -> Outcome {
+        comm.handler.set(Errhandler::from_handle::<A>(handler)?);
+        Ok(())
+    }
+
+    pub fn comm_get_errhandler(comm: &Communicator) -> Outcome<i32> {
+        Ok(comm.handler.get().new_handle::<A>())
+    }
+
+    pub fn comm_call_errhandler(comm: &Communicator, code: Arg<i32>) -> Outcome {
+        comm.handler.get().invoke::<A>(comm.handle, code.value, || {
+            let text = Self::error_string(code).unwrap_or_default();
+            let (rank, text) = (runtime::world_rank().unwrap_or_default(), String::from_utf8_lossy(&text));
+            format!("MPI_Comm_call_errhandler on rank {rank}: error code {}: {text}", code.value)
+        });
+        Ok(())
+    }
+
+    pub fn errhandler_free(handler: Place<A>) -> Outcome {
+        let _valid = Errhandler::from_handle::<A>(handler.get())?;
+        Function::release(handler.get().value);
+        handler.set(A::ERRHANDLER_NULL);
+        Ok(())
+    }
+
+    pub fn error_class(code: Arg<i32>) -> Outcome<i32> {
+        if code.value == A::ERR_LASTCODE {
+            return Ok(code.value);
+        }
+        let class = codes().class(code.value);
+        let known = |&class: &i32| class > LAST_PREDEFINED || classes::text::<A>(class).is_some();
+        class.filter(known).ok_or_else(|| code.refuse(Class::Arg, "that is no error code"))
+    }
+
+    pub fn error_string(code: Arg<i32>) -> Outcome<Vec<u8>> {
+        let of_class = classes::text::<A>(Self::error_class(code)?).unwrap_or("the last predefined code");
+        Ok(clip(codes().text(code.value).unwrap_or(of_class.as_bytes()), A::MAX_ERROR_STRING))
+    }
+
+    pub fn add_error_class() -> Outcome<i32> {
+        Self::add_code(None)
+    }
+
+    pub fn add_error_code(class: Arg<i32>) -> Outcome<i32> {
+        if Self::error_class(class)? != class.value {
+            return Err(class.refuse(Class::Arg, "that is a code, not a class"));
+        }
+        Self::add_code(Some(class.value))
+    }
+
+    fn add_code(class: Option<i32>) -> Outcome<i32> {
+        codes().add(class).ok_or_else(|| Failure::new(Class::Other, "every error code is in use"))
+    }
+
+    pub fn add_error_string(code: Arg<i32>, text: Arg<&[u8]>) -> Outcome {
+        let room = A::MAX_ERROR_STRING as usize;
+        text.shorter_than(room, Class::Arg)?;
+        Self::set_text(code, text.value)
+    }
+
+    pub fn remove_error_string(code: Arg<i32>) -> Outcome {
+        Self::set_text(code, b"")
+    }
+
+    fn set_text(code: Arg<i32>, text: &[u8]) -> Outcome {
+        let stored = codes().added_text(code.value).map(|place| *place = text.to_vec());
+        stored.ok_or_else(|| code.refuse(Class::Arg, "the program did not add that code"))
+    }
+
+    pub fn remove_error_class(class: Arg<i32>) -> Outcome {
+        Self::remove_added(class, true, "only an added class with no codes and no string can be removed")
+    }
+
+    pub fn remove_error_code(code: Arg<i32>) -> Outcome {
+        Self::remove_added(code, false, "only an added code with no string can be removed")
+    }
+
+    fn remove_added(code: Arg<i32>, is_class: bool, why: &str) -> Outcome {
+        let removed = (Self::error_class(code)? == code.value) == is_class && codes().remove(code.value);
+        removed.then_some(()).ok_or_else(|| code.refuse(Class::Arg, why))
+    }
+}

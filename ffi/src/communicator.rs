@@ -1,0 +1,88 @@
+//! A communicator with what a C program attaches to it.
+
+use crate::abi::Abi;
+use crate::argument::Arg;
+use crate::datatypes::Labels;
+use crate::failure::{Failure, Outcome};
+use crate::handlers::Attached;
+use crate::registry::{Object, object, refuse};
+use crate::runtime;
+use std::ops::Deref;
+use std::sync::{Mutex, OnceLock};
+use weft::{Class, Comm, PendingComm};
+
+pub struct Communicator {
+    comm: OnceLock<Comm>,
+    /// For a duplicate from `MPI_Comm_idup`, which has a handle before it exists and is finished by its first use.
+    pending: Mutex<Option<PendingComm>>,
+    pub(crate) handle: i32,
+    pub(crate) handler: Attached,
+    pub(crate) labels: Labels,
+}
+
+object!(Communicator, 1, Comm, "communicator");
+
+/// `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
+static PREDEFINED: OnceLock<[Communicator; 2]> = OnceLock::new();
+
+impl Communicator {
+    pub(crate) fn new(handle: i32, comm: Comm) -> Self {
+        Communicator { comm: comm.into(), ..Self::pending(handle, None) }
+    }
+
+    pub(crate) fn pending(handle: i32, pending: Option<PendingComm>) -> Self {
+        let (handler, labels) = Default::default();
+        Communicator { comm: OnceLock::new(), pending: Mutex::new(pending), handle, handler, labels }
+    }
+
+    pub(crate) fn predefine<A: Abi>(world: Comm, alone: Comm) {
+        let named =
+            |handle, comm, name| Communicator { labels: Labels::named(name), ..Self::new(handle, comm) };
+        let both =
+            [named(A::COMM_WORLD, world, "MPI_COMM_WORLD"), named(A::COMM_SELF, alone, "MPI_COMM_SELF")];
+        PREDEFINED.get_or_init(|| both);
+    }
+
+    /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`, while MPI runs.
+    #[inline]
+    pub(crate) fn predefined() -> Option<[&'static Self; 2]> {
+        runtime::world().and(PREDEFINED.get()).map(<[_; 2]>::each_ref)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lookup<A: Abi>(handle: i32) -> Option<&'static Self> {
+        runtime::world()?;
+        match Self::find(handle) {
+            None if handle == A::COMM_WORLD => Some(Self::predefined()?[0]),
+            None if handle == A::COMM_SELF => Some(Self::predefined()?[1]),
+            found => found,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn checked<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Self> {
+        Self::lookup::<A>(handle.value).ok_or_else(|| refuse_comm(handle, A::COMM_NULL))
+    }
+
+    /// What `ask` says of the communicator that a request with this context ran on, if that still exists.
+    pub(crate) fn with_context<R>(context: u64, ask: impl Fn(&Self) -> R) -> Option<R> {
+        let ask = |it: &Self| it.comm.get().filter(|comm| comm.context() == context).map(|_| ask(it));
+        Self::predefined()?.into_iter().find_map(ask).or_else(|| Self::table().find(ask))
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn refuse_comm(handle: Arg<i32>, null: i32) -> Failure {
+    runtime::engine().err().unwrap_or_else(|| refuse(handle, null, Class::Comm, Communicator::NOUN))
+}
+
+impl Deref for Communicator {
+    type Target = Comm;
+
+    #[inline(always)]
+    fn deref(&self) -> &Comm {
+        let pending = || crate::failure::lock(&self.pending).take();
+        self.comm.get_or_init(|| pending().expect("a communicator is made or pending").finish())
+    }
+}

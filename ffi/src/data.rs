@@ -1,0 +1,218 @@
+//! The arguments that describe data: an address, with counts and datatypes.
+
+use crate::abi::Abi;
+use crate::argument::{Arg, Handles, Numbers};
+use crate::datatypes;
+use crate::failure::{Failure, Outcome};
+use std::marker::PhantomData;
+use weft::{Buffer, Class};
+use weft_datatype::Datatype;
+
+/// Elements at an address, not checked yet.
+pub struct Side<A> {
+    pub(crate) base: Arg<*mut u8>,
+    pub(crate) count: Arg<i64>,
+    pub(crate) datatype: Arg<i32>,
+    abi: PhantomData<A>,
+}
+
+/// Elements at an address, checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Elements {
+    pub(crate) base: *mut u8,
+    pub(crate) count: usize,
+    pub(crate) datatype: &'static Datatype,
+    pub(crate) bytes: usize,
+}
+
+impl<A: Abi> Side<A> {
+    /// # Safety
+    /// If the arguments pass their checks, they describe memory that the call may use.
+    #[inline(always)]
+    pub(crate) unsafe fn new(base: Arg<*mut u8>, count: Arg<i64>, datatype: Arg<i32>) -> Self {
+        Side { base, count, datatype, abi: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_in_place(&self) -> bool {
+        is_in_place::<A>(self.base)
+    }
+
+    #[inline(always)]
+    pub(crate) fn elements(&self) -> Outcome<Elements> {
+        let count = self.count.natural(Class::Count)?;
+        let datatype = datatypes::get::<A>(self.datatype)?;
+        if !datatype.is_committed() {
+            return Err(self.datatype.refuse_handle(Class::Type, "that datatype is not committed"));
+        }
+        let Some(bytes) = count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize)
+        else {
+            return Err(self.count.refuse(Class::Count, "the size of so many elements overflows"));
+        };
+        // With MPI_BOTTOM, which is null, the datatype holds the address.
+        let is_null = || self.base.value.is_null() && datatype.true_lower_bound() == 0;
+        if !is_ordinary(self.base.value) && bytes > 0 && (self.is_in_place() || is_null()) {
+            return Err(refuse_base(self.base));
+        }
+        Ok(Elements { base: self.base.value, count, datatype, bytes })
+    }
+
+    #[inline(always)]
+    pub(crate) fn buffer(&self) -> Outcome<Buffer> {
+        /// So few elements of a predefined type cannot overflow.
+        const FEW: u64 = 1 << 55;
+        match datatypes::gapless_size::<A>(self.datatype.value) {
+            Some(size) if (self.count.value as u64) < FEW && is_ordinary(self.base.value) => {
+                // SAFETY: the promise made to `new`.
+                Ok(unsafe { Buffer::bytes(self.base.value, self.count.value as usize * size) })
+            }
+            _ => any_buffer::<A>(self.base, self.count, self.datatype),
+        }
+    }
+
+    /// As many times the elements: one block for each of `blocks` ranks.
+    #[inline(always)]
+    pub(crate) fn times(&self, blocks: usize) -> Outcome<Self> {
+        let all = (self.count.natural(Class::Count)? as i64).checked_mul(blocks as i64);
+        let all = all.ok_or_else(|| self.count.refuse(Class::Count, "so many for each rank overflow"))?;
+        Ok(Side { count: self.count.with(all), ..*self })
+    }
+
+    /// `None` for `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub(crate) fn unless_in_place(&self) -> Outcome<Option<Buffer>> {
+        if self.is_in_place() { Ok(None) } else { self.buffer().map(Some) }
+    }
+}
+
+#[inline(never)]
+fn any_buffer<A: Abi>(base: Arg<*mut u8>, count: Arg<i64>, datatype: Arg<i32>) -> Outcome<Buffer> {
+    let Elements { base, count, datatype, .. } =
+        Side::<A> { base, count, datatype, abi: PhantomData }.elements()?;
+    // SAFETY: the promise made to `Side::new`.
+    Ok(unsafe { Buffer::typed(base, count, datatype) }?)
+}
+
+/// Neither null nor, in any ABI, a special value.
+#[inline(always)]
+fn is_ordinary(base: *mut u8) -> bool {
+    base.addr().cast_signed() > 1
+}
+
+#[inline(always)]
+pub(crate) fn is_in_place<A: Abi>(base: Arg<*mut u8>) -> bool {
+    base.value.addr() == A::IN_PLACE as usize
+}
+
+#[cold]
+fn refuse_base(base: Arg<*mut u8>) -> Failure {
+    if base.value.is_null() {
+        base.with("NULL").refuse(Class::Buffer, "there is data to move")
+    } else {
+        base.with("MPI_IN_PLACE").refuse(Class::Buffer, "that has no meaning here")
+    }
+}
+
+/// One block of elements for each peer, not checked yet.
+pub struct Blocks<A: Abi> {
+    pub(crate) base: Arg<*mut u8>,
+    pub(crate) counts: Numbers,
+    pub(crate) displacements: Numbers,
+    pub(crate) types: BlockTypes<A>,
+}
+
+pub(crate) enum BlockTypes<A: Abi> {
+    /// Displacements are in extents of this type.
+    Same(Arg<i32>),
+    /// Displacements are in bytes.
+    Each(Handles<A>),
+}
+
+impl<A: Abi> Blocks<A> {
+    pub(crate) fn buffers(&self, peers: usize) -> Outcome<Vec<Buffer>> {
+        self.counts.expect(peers)?;
+        self.displacements.expect(peers)?;
+        if peers > 0 && is_in_place::<A>(self.base) {
+            return Err(refuse_base(self.base));
+        }
+        let unit = match &self.types {
+            BlockTypes::Same(datatype) => datatypes::get::<A>(*datatype)?.extent() as i64,
+            BlockTypes::Each(datatypes) => datatypes.expect(peers).map(|()| 1)?,
+        };
+        let mut buffers = Vec::with_capacity(peers);
+        for peer in 0..peers {
+            buffers.push(self.buffer(peer, unit)?);
+        }
+        Ok(buffers)
+    }
+
+    /// `None` for `MPI_IN_PLACE`.
+    pub(crate) fn unless_in_place(&self, peers: usize) -> Outcome<Option<Vec<Buffer>>> {
+        if is_in_place::<A>(self.base) { Ok(None) } else { self.buffers(peers).map(Some) }
+    }
+
+    #[inline]
+    fn buffer(&self, peer: usize, unit: i64) -> Outcome<Buffer> {
+        let (count, displacement) = (self.counts.get(peer), self.displacements.get(peer));
+        if count < 0 {
+            return Err(self.counts.start.refuse_element(
+                peer,
+                &count,
+                Class::Count,
+                "it must not be negative",
+            ));
+        } else if count == 0 {
+            // Programs leave the rest of an empty block's description unset.
+            return Ok(Buffer::EMPTY);
+        }
+        let overflow =
+            || self.displacements.start.refuse_element(peer, &displacement, Class::Arg, "it overflows");
+        let offset = displacement.checked_mul(unit).ok_or_else(overflow)?;
+        let datatype = match &self.types {
+            BlockTypes::Same(datatype) => *datatype,
+            BlockTypes::Each(datatypes) => datatypes.get(peer),
+        };
+        let base = self.base.with(self.base.value.wrapping_offset(offset as isize));
+        Side::<A> { base, count: self.counts.start.with(count), datatype, abi: PhantomData }.buffer()
+    }
+}
+
+/// The arguments of a reduction, not checked yet.
+pub struct Operands<A> {
+    pub(crate) send: Side<A>,
+    pub(crate) receive: Side<A>,
+    pub(crate) op: Arg<i32>,
+}
+
+impl<A: Abi> Operands<A> {
+    /// # Safety
+    /// As for `Side::new`.
+    #[inline(always)]
+    pub(crate) unsafe fn new(
+        [send, receive]: [Arg<*mut u8>; 2],
+        count: Arg<i64>,
+        datatype: Arg<i32>,
+        op: Arg<i32>,
+    ) -> Self {
+        let side = |base| Side { base, count, datatype, abi: PhantomData };
+        Operands { send: side(send), receive: side(receive), op }
+    }
+
+    /// The side that holds the input.
+    pub(crate) fn whole_input(&mut self) -> &mut Side<A> {
+        if self.send.is_in_place() { &mut self.receive } else { &mut self.send }
+    }
+
+    /// The send buffer, `None` for `MPI_IN_PLACE`, and the receive buffer, which must be another.
+    #[inline(always)]
+    pub(crate) fn buffers(&self) -> Outcome<(Option<Buffer>, Buffer)> {
+        let (send, receive) = (self.send.unless_in_place()?, self.receive.buffer()?);
+        if self.send.base.value == self.receive.base.value && !receive.is_empty() && send.is_some() {
+            let same = self.send.base.with("the receive buffer");
+            return Err(
+                same.refuse(Class::Buffer, "they must differ; a collective takes MPI_IN_PLACE for that")
+            );
+        }
+        Ok((send, receive))
+    }
+}

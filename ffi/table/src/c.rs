@@ -1,0 +1,40 @@
+//! Writes the C header.
+
+use crate::model::{Constant, Function, Parameter, constants, functions};
+
+/// Fills in a header's `@CONSTANTS@`, `@FUNCTIONS@` and `@VERSION@`.
+pub fn header(template: &str) -> String {
+    let constants: String = constants().iter().map(definition).collect();
+    let functions = functions();
+    let prototypes = |prefix| functions.iter().map(|function| function.prototype(prefix) + ";\n").collect();
+    let prototypes: [String; 2] = ["MPI_", "PMPI_"].map(prototypes);
+    template
+        .replace("@CONSTANTS@\n", &constants)
+        .replace("@FUNCTIONS@\n", &prototypes.join("\n"))
+        .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+}
+
+fn definition(constant: &Constant) -> String {
+    let Constant { c_type, value, .. } = constant;
+    // An integer has no cast, so that `#if` can read it.
+    let value = match *c_type {
+        "int" if value.starts_with('-') => format!("({value})"),
+        "int" => value.to_string(),
+        _ => format!("(({c_type}){value})"),
+    };
+    format!("#define {} {value}\n", constant.c_name())
+}
+
+impl Function {
+    /// The C declaration of this function under `prefix`, without a semicolon.
+    pub fn prototype(&self, prefix: &str) -> String {
+        let mut parameters: Vec<_> = self.parameters().map(declaration).collect();
+        parameters.extend(self.variadic.then(|| "...".into()));
+        let parameters = if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
+        format!("{} {prefix}{}({parameters})", self.returns.as_deref().unwrap_or("int"), self.name)
+    }
+}
+
+fn declaration(Parameter { constant, base, stars, name, brackets }: &Parameter) -> String {
+    format!("{}{base} {}{name}{brackets}", if *constant { "const " } else { "" }, "*".repeat(*stars))
+}

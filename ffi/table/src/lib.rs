@@ -1,0 +1,11 @@
+//! The table of MPI's functions and constants, and the sources that build scripts generate from it.
+//!
+//! The table is the three text files beside this crate's manifest. A mistake in them stops the build.
+
+mod c;
+mod model;
+mod rust;
+
+pub use c::header;
+pub use model::{Constant, Function, Parameter, constants, functions};
+pub use rust::{constants_impl, constants_trait, exports};

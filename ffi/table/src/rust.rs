@@ -1,0 +1,130 @@
+//! Writes the Rust between a C caller and a body: the constants of an ABI, and its exported functions.
+
+use crate::model::{Argument, Constant, Function, Parameter, Role, constants, functions};
+
+pub fn constants_trait() -> String {
+    let constants = constants();
+    let items: String = constants.iter().map(|it| format!("    const {}: i32;\n", identifier(it))).collect();
+    let datatypes = constants.iter().filter(|it| it.c_type == "MPI_Datatype");
+    let datatypes = list(datatypes.map(|it| format!("({:?}, Self::{})", it.c_name(), identifier(it))));
+    format!(
+        "/// MPI's constants in one ABI. Handles and special pointers are integers here.\n\
+         pub trait Constants {{\n{items}    const DATATYPES: &[(&str, i32)] = &[{datatypes}];\n}}\n"
+    )
+}
+
+/// Implements that trait for the type `This`.
+pub fn constants_impl() -> String {
+    let item = |it: &Constant| format!("    const {}: i32 = {}_i64 as i32;\n", identifier(it), it.value);
+    format!("impl weft_ffi::Constants for This {{\n{}}}\n", constants().iter().map(item).collect::<String>())
+}
+
+fn identifier(Constant { name, .. }: &Constant) -> String {
+    if name.starts_with(char::is_numeric) { format!("_{name}") } else { name.to_string() }
+}
+
+/// Every `PMPI_` function of the ABI `This`, with its weak `MPI_` alias.
+pub fn exports() -> String {
+    let functions = functions();
+    let alias = |Function { name, .. }: &Function| {
+        format!("    \".weak MPI_{name}\", \".set MPI_{name}, PMPI_{name}\",\n")
+    };
+    let aliases: String = functions.iter().map(alias).collect();
+    let definitions: String = functions.iter().map(definition).collect();
+    format!("{definitions}\nstd::arch::global_asm!(\n{aliases});\n")
+}
+
+fn definition(function: &Function) -> String {
+    let parameters = list(function.parameters().map(|it| format!("{}: {}", it.name, rust_type(it))));
+    let (returns, code) = match &function.returns {
+        Some(c_type) => (base_type(c_type), infallible(function)),
+        None => ("c_int", fallible(function)),
+    };
+    format!(
+        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{}({parameters}) -> {returns} {{\n{code}}}\n",
+        function.name
+    )
+}
+
+fn infallible(function: &Function) -> String {
+    format!(
+        "    Calls::<This>::{}({})\n",
+        function.body,
+        list(function.parameters().map(|it| it.name.clone()))
+    )
+}
+
+/// Checks every argument, and only then calls the body and stores what it returns.
+fn fallible(function: &Function) -> String {
+    let arguments = || function.arguments.iter().enumerate();
+    let outputs = || arguments().filter(|(_, it)| it.role == Role::Output);
+    let inputs = || arguments().filter(|(_, it)| it.role != Role::Output && it.conversion != "ignored");
+    let subject = inputs().find(|(_, it)| ["comm", "comm_object", "requests"].contains(&&*it.conversion));
+
+    let mut steps = Vec::new();
+    // What the call is about goes first, since other arguments are checked against it.
+    for (at, input) in
+        subject.into_iter().chain(inputs().filter(|(at, _)| Some(*at) != subject.map(|it| it.0)))
+    {
+        let against = (input.role == Role::Relative).then(|| format!("&v{}", subject.expect("a subject").0));
+        let named = list(input.parameters.iter().map(named).chain(against));
+        steps.push(format!("let v{at} = Take::<This>::{}({named})?;", input.conversion));
+    }
+    for parameter in outputs().flat_map(|(_, output)| &output.parameters) {
+        steps.push(format!("{}.non_null()?;", named(parameter)));
+    }
+    let [taken, given] = [list(inputs().map(value)), list(outputs().map(value))];
+    let pattern = if given.is_empty() { "_".into() } else { format!("({given})") };
+    steps.push(format!("let {pattern} = Calls::<This>::{}({taken})?;", function.body));
+    for (at, output) in outputs() {
+        let places = list(output.parameters.iter().map(|it| it.name.clone()));
+        steps.push(format!("Give::<This>::{}({places}, v{at});", output.conversion));
+    }
+    format!(
+        "    let blamed = {};\n    let outcome = (|| unsafe {{\n        {}\n        Ok(())\n    }})();\n    \
+         finish::<This>(outcome, &\"MPI_{}\", blamed)\n",
+        blamed(function),
+        steps.join("\n        "),
+        function.name,
+    )
+}
+
+/// The communicator whose handler gets the call's error.
+fn blamed(function: &Function) -> String {
+    let inputs = function.arguments.iter().filter(|it| it.role != Role::Output);
+    match inputs.flat_map(|it| &it.parameters).find(|it| it.base == "MPI_Comm") {
+        Some(Parameter { name, stars: 0, .. }) => format!("Some({name})"),
+        Some(Parameter { name, .. }) => format!("unsafe {{ {name}.as_ref() }}.copied()"),
+        None => "None".into(),
+    }
+}
+
+fn value((at, _): (usize, &Argument)) -> String {
+    format!("v{at}")
+}
+
+fn named(Parameter { name, .. }: &Parameter) -> String {
+    format!("Arg::new(&\"{name}\", {name})")
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}
+
+/// Every pointer is `*mut`, and an array of arrays is flat: the machine sees no difference.
+fn rust_type(parameter: &Parameter) -> String {
+    let stars = parameter.stars + usize::from(!parameter.brackets.is_empty());
+    "*mut ".repeat(stars) + base_type(&parameter.base)
+}
+
+fn base_type(c_type: &str) -> &'static str {
+    match c_type {
+        "int" | "MPI_Fint" => "c_int",
+        "char" | "void" => "u8",
+        "double" => "f64",
+        "MPI_Aint" | "MPI_Count" => "i64",
+        "MPI_Status" => "<This as Abi>::Status",
+        _ if c_type.contains("_function") => "u8",
+        _ => "<This as Abi>::Handle",
+    }
+}
