@@ -1,13 +1,12 @@
 //! One `mpiexec` command line.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use crate::run::PATIENCE;
-use crate::{Run, Running, full, prefix, program, root};
+use crate::{Run, Running, prefix, program};
 
 /// The fabrics that need no special machine.
 pub const FABRICS: [&str; 2] = ["shm", "tcp"];
@@ -20,7 +19,7 @@ pub struct Job {
     ranks: u32,
     around_rank: Vec<OsString>,
     program: Vec<OsString>,
-    limit: Duration,
+    pub(crate) limit: Duration,
 }
 
 fn words(words: impl IntoIterator<Item: AsRef<OsStr>>) -> impl Iterator<Item = OsString> {
@@ -79,7 +78,7 @@ impl Job {
         self
     }
 
-    fn arguments_of_env(&self) -> Vec<OsString> {
+    pub(crate) fn arguments_of_env(&self) -> Vec<OsString> {
         let launcher = [prefix().join("bin/mpiexec").into(), "-n".into(), self.ranks.to_string().into()];
         [&self.settings[..], &self.around_launcher, &launcher, &self.around_rank, &self.program].concat()
     }
@@ -102,26 +101,4 @@ impl Job {
     pub fn succeeds_on_each_fabric(&self) -> [Run; 2] {
         FABRICS.map(|fabric| self.clone().fabric(fabric).succeeds())
     }
-}
-
-/// Runs all the jobs over `verbs`, in one boot of the soft-RoCE guest.
-#[track_caller]
-pub fn succeed_on_soft_roce(jobs: &[Job], memory: &str) {
-    let slowdown = 3;
-    let mut script = b"status=0\n".to_vec();
-    for job in jobs {
-        let job = if full() { job.clone() } else { job.clone().env("WEFT_TEST_SAMPLE", "1") }.fabric("verbs");
-        script.extend(format!("set -- timeout {} env", slowdown * job.limit.as_secs()).bytes());
-        for word in job.arguments_of_env() {
-            let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
-            script.extend([b" '", &pieces.join(&b"'\\''"[..])[..], b"'"].concat());
-        }
-        script.extend(b"\n\"$@\" || { echo \"FAILED with $?: $*\" >&2; status=1; }\n");
-    }
-    script.extend(b"exit $status");
-
-    let limit = PATIENCE + slowdown as u32 * jobs.iter().map(|job| job.limit).sum::<Duration>();
-    let mut guest = Command::new(root().join("ci/rxe-guest"));
-    guest.current_dir(root()).env("RXE_MEM", memory).env("RXE_TIMEOUT", limit.as_secs().to_string());
-    Running::start(guest.args(["sh", "-c"]).arg(OsStr::from_bytes(&script)), limit).finish().succeeded();
 }

@@ -3,14 +3,15 @@
 //! ```no_run
 //! use weft_tests::Job;
 //!
-//! Job::new("ordering").ranks(4).succeeds_on_each_fabric();
-//! let run = Job::new("endings").args(["abort"]).run();
+//! Job::new("matching").ranks(4).succeeds_on_each_fabric();
+//! let run = Job::new("endings").args(["aborts"]).run();
 //! assert_eq!(run.code, Some(7), "{run}");
 //! ```
 //!
 //! `WEFT_PREFIX` names the installation under test, `build/prefix` by default.
 
 mod compile;
+mod guest;
 mod job;
 mod run;
 
@@ -18,7 +19,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 pub use compile::{compile, program};
-pub use job::{FABRICS, Job, succeed_on_soft_roce};
+pub use guest::Guest;
+pub use job::{FABRICS, Job};
 pub use run::{Run, Running, run};
 
 /// The top of the source tree.
