@@ -10,6 +10,7 @@
 //!
 //! `WEFT_PREFIX` names the installation under test, `build/prefix` by default.
 
+mod cluster;
 mod compile;
 mod guest;
 mod job;
@@ -18,6 +19,7 @@ mod run;
 use std::env;
 use std::path::{Path, PathBuf};
 
+pub use cluster::{Cluster, Host};
 pub use compile::{compile, program};
 pub use guest::Guest;
 pub use job::{FABRICS, Job};

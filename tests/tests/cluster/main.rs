@@ -1,0 +1,3 @@
+//! Jobs that span test hosts.
+
+mod hosts;
