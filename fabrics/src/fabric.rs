@@ -83,6 +83,28 @@ pub struct Transfer {
     pub token: Token,
 }
 
+/// What has become of the connection to a peer. A text gives the device or address, and the symptom.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    /// A handshake has crossed a new connection, whichever end dialled. It comes before the connection's
+    /// first packet, and nothing more comes from an older one.
+    Opened,
+    /// A dial has had no answer for some seconds. The peer may only be stopped, so the dial goes on.
+    Silent(String),
+    /// A dial has failed, or the connection has broken. The fabric has done as in [`Fabric::sever`].
+    Broken(String),
+}
+
+/// The memory that a fabric holds, with what its library and the kernel hold for it.
+#[derive(Debug, Clone, Copy)]
+pub struct Footprint {
+    /// The most that does not depend on the number of connections.
+    pub shared: usize,
+    pub per_connection: usize,
+    /// Past this many connections, idle ones are severed.
+    pub connections: usize,
+}
+
 /// What [`Fabric::poll`] delivers to. Packets and streamed bytes from one peer arrive in the order sent.
 pub trait Sink {
     /// Takes a packet, which may have any alignment. `false` suggests leaving the peer's later packets
@@ -101,11 +123,20 @@ pub trait Sink {
 
     /// Reports that a posted stream, read or write is finished with its local memory.
     fn completed(&mut self, token: Token);
+
+    /// Reports that a posted stream, read or write has ended with its connection, perhaps half done, and
+    /// is finished with its local memory.
+    fn failed(&mut self, _token: Token) {}
+
+    /// Reports a change in the connection to `peer`.
+    fn event(&mut self, _peer: Rank, _event: Event) {}
 }
 
 /// An ordered, reliable path to some of the job's ranks. No call blocks.
 ///
-/// A failure found while posting is kept and returned by the next [`Fabric::poll`].
+/// A failure found while posting is kept for the next [`Fabric::poll`], which reports it as an [`Event`] if
+/// it concerns one peer. A network fabric never resends: what a broken connection loses is sent again
+/// from above.
 pub trait Fabric: Send {
     /// What peers need in order to reach this rank.
     fn card(&self) -> Vec<u8>;
@@ -114,6 +145,24 @@ pub trait Fabric: Send {
     /// the first post to it, and possibly after its first packets have arrived. The answer depends only
     /// on the two cards, so that both ends agree.
     fn connect(&mut self, peer: Rank, card: &[u8]) -> Result<Limits, Fault>;
+
+    /// Starts a connection to a peer that has none, or does nothing if one is open or on its way. An
+    /// [`Event`] follows, and nothing is posted before [`Event::Opened`].
+    fn dial(&mut self, _peer: Rank) {}
+
+    /// Drops the connection or dial to `peer`, if any, at once and with no event. Nothing more is delivered
+    /// from it, no write of the peer's lands, and each unfinished post completes or fails in a later poll.
+    /// Either end may dial again.
+    fn sever(&mut self, _peer: Rank) {}
+
+    fn footprint(&self) -> Footprint {
+        Footprint { shared: 0, per_connection: 0, connections: usize::MAX }
+    }
+
+    /// A line for each device or address in use, with its limits.
+    fn describe(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Lends `len` bytes, aligned to 8, that go on the wire at [`Fabric::commit`]; `None` means retry.
     fn reserve(&mut self, peer: Rank, len: usize) -> Option<NonNull<u8>>;

@@ -125,7 +125,7 @@ mod tests {
 
     fn job(rank: Rank, secret: u8) -> Job {
         let alarm = Arc::new(Alarm::new().unwrap());
-        Job { rank, size: 3, secret: [secret; 32], host: format!("node{rank}"), alarm }
+        Job { rank, size: 3, secret: [secret; 32], host: format!("node{rank}"), alarm, named: false }
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub struct Job {
     /// This machine's name, for messages.
     pub host: String,
     pub alarm: Arc<Alarm>,
+    /// The user has listed the fabrics, so each opens even where it would not be the best.
+    pub named: bool,
 }
 
 impl Job {

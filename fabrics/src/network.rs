@@ -85,7 +85,10 @@ impl Network {
             };
             self.routes[peer as usize] = route;
             match card.and_then(|card| self.fabric(peer).connect(peer, &card)) {
-                Ok(limits) => return Ok(limits),
+                Ok(limits) => {
+                    self.fabric(peer).dial(peer);
+                    return Ok(limits);
+                }
                 // The peer cannot know of this failure, and would go on using shared memory.
                 Err(fault @ Fault::Broken(_)) if route == Route::Shm => return Err(fault),
                 Err(fault) => reasons.push(format!("{name}: {fault}")),

@@ -50,7 +50,14 @@ pub fn open(
 
     let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
     let secret = agree(rank, &format!("Weft {VERSION} with fabrics {names}"), &*directory)?;
-    let job = Job { rank, size, secret, host: host.to_owned(), alarm: opened.alarm.clone() };
+    let job = Job {
+        rank,
+        size,
+        secret,
+        host: host.to_owned(),
+        alarm: opened.alarm.clone(),
+        named: choice.is_some(),
+    };
     let gathering = Gathering::join(&job).map_err(broken("cannot join this node's shared memory"))?;
     directory.fence()?;
     let node = gathering.finish();

@@ -15,7 +15,14 @@ pub type Open = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
 const HANG: Duration = Duration::from_secs(120);
 
 pub fn job(rank: Rank, size: u32) -> Job {
-    Job { rank, size, secret: [7; 32], host: format!("host{rank}"), alarm: Arc::new(Alarm::new().unwrap()) }
+    Job {
+        rank,
+        size,
+        secret: [7; 32],
+        host: format!("host{rank}"),
+        alarm: Arc::new(Alarm::new().unwrap()),
+        named: true,
+    }
 }
 
 pub fn noise(seed: u64, len: usize) -> Vec<u8> {
