@@ -84,7 +84,7 @@ pub fn open(
                 card.push((name.to_owned(), fabric.card()));
                 opened.network.add(name, fabric);
             }
-            Some(Err(fault)) if choice.is_some() => {
+            Some(Err(fault)) if choice.is_some_and(|list| !list.starts_with('^')) => {
                 return Err(Fault::Broken(format!(
                     "WEFT_FABRICS names {name}, which cannot work here: {fault}"
                 )));
@@ -120,12 +120,17 @@ fn parse_choice(choice: Option<&str>) -> Result<Vec<(&'static str, Option<Opener
         Fault::Broken(format!("WEFT_FABRICS={list:?} {problem}; list some of {known}, with commas between"))
     };
     let mut chosen: Vec<(&str, _)> = Vec::new();
-    for word in list.split([',', ' ']).map(str::trim).filter(|word| !word.is_empty()) {
+    for word in list.trim_start_matches('^').split([',', ' ']).map(str::trim).filter(|word| !word.is_empty())
+    {
         let known = FABRICS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
         let fabric = known.ok_or_else(|| refuse(&format!("names {word:?}, which is no fabric")))?;
         if chosen.iter().all(|(name, _)| *name != fabric.0) {
             chosen.push(*fabric);
         }
+    }
+    if list.starts_with('^') {
+        chosen =
+            Vec::from_iter(FABRICS.into_iter().filter(|fabric| chosen.iter().all(|out| out.0 != fabric.0)));
     }
     if chosen.is_empty() { Err(refuse("names no fabric")) } else { Ok(chosen) }
 }
@@ -190,6 +195,11 @@ mod tests {
         for list in ["tcp,shm", " TCP, shm ", "tcp shm\r", "tcp,shm,tcp,"] {
             assert_eq!(names(list), Ok(vec!["tcp", "shm"]));
         }
+    }
+
+    #[test]
+    fn a_caret_leaves_fabrics_out() {
+        assert_eq!(names("^shm").unwrap(), Vec::from_iter(FABRICS[1..].iter().map(|(name, _)| *name)));
     }
 
     #[test]
