@@ -33,7 +33,7 @@ pub use matching::{ANY_SOURCE, ANY_TAG, Envelope, PROC_NULL, TAG_UB};
 pub use protocol::Mode;
 pub use ranks::Ranks;
 pub use request::{Request, Status};
-pub use runtime::{Engine, LaneGuard, debug_level};
+pub use runtime::{Engine, LaneGuard};
 pub use typed::{Pending, Plain};
 pub use weft_datatype as datatype;
 pub use weft_fabrics::Rank;

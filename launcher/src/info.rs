@@ -28,7 +28,22 @@ pub fn describe() -> Result<String> {
         ("Packages", groups(&layout.packages)),
         ("NUMA nodes", groups(&layout.numa_nodes)),
     ];
-    Ok(rows.map(|(name, value)| format!("{name:<13}{value}")).join("\n"))
+    Ok(rows.map(|(name, value)| format!("{name:<13}{value}\n")).concat() + &settings())
+}
+
+fn settings() -> String {
+    let mut lines = vec!["\nSettings".to_owned()];
+    for entry in weft_settings::ALL {
+        let (name, kind, meaning) = (entry.name, entry.kind, entry.meaning);
+        lines.push(match entry.given() {
+            Some((variable, value)) => format!("  {name}={value} ({kind}, set by {variable})"),
+            None => format!("  {name}={} ({kind}, default)", entry.default),
+        });
+        lines.push(format!("      {meaning}"));
+    }
+    lines.extend(weft_settings::unknown_names().iter().map(|name| weft_settings::warning(name)));
+    lines.extend(weft_settings::check().err());
+    lines.join("\n")
 }
 
 /// Writes CPUs as the kernel does: `0-3,8`.

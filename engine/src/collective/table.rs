@@ -9,7 +9,7 @@ use crate::{Class, Error, Result};
 use Algorithm::*;
 
 /// The setting that overrides the table, such as `allreduce=rabenseifner,bcast=tree`.
-pub const SETTING: &str = "WEFT_COLLECTIVES";
+const SETTING: &str = weft_settings::COLLECTIVES.entry.name;
 
 const ANY: usize = usize::MAX;
 const KIB: usize = 1 << 10;

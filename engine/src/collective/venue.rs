@@ -10,7 +10,7 @@ use super::op::Line;
 use super::planner::Planner;
 use super::schedule::Schedule;
 use super::shape::{Lengths, Root, Shape};
-use super::table::{SETTING, Table};
+use super::table::Table;
 use super::team::{Layout, Neighbours, Reach};
 use crate::{Ranks, Request, Result};
 
@@ -30,8 +30,8 @@ pub struct Commons {
 impl Commons {
     /// Reads the settings. `announces` is set in the one process that prints for the job.
     pub fn from_environment(announces: bool) -> Result<Self> {
-        let table = Table::parse(&std::env::var_os(SETTING).unwrap_or_default().to_string_lossy())?;
-        if announces && crate::debug_level() >= 2 {
+        let table = Table::parse(&weft_settings::COLLECTIVES.get().unwrap_or_default())?;
+        if announces && weft_settings::DEBUG.get() >= 2 {
             eprint!("{table}");
         }
         Ok(Self { table, pool: Mutex::default() })

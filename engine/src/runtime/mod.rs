@@ -3,6 +3,7 @@
 mod background;
 mod launcher;
 mod lock;
+mod report;
 mod station;
 mod wait;
 
@@ -16,10 +17,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use weft_fabrics::shm::heap;
-use weft_fabrics::{Alarm, Fault, Opened, Rank};
+use weft_fabrics::{Alarm, Opened, Rank};
 
 use self::launcher::Launcher;
 use self::lock::{BiasedLock, Guard};
+use self::report::Report;
 use self::station::{Bell, Station};
 use crate::{Class, Error, Lane, Result};
 
@@ -42,14 +44,6 @@ pub struct Engine {
     launcher: Arc<Launcher>,
 }
 
-/// The level that `WEFT_DEBUG` sets; any value that is not a number means 1.
-pub fn debug_level() -> u32 {
-    std::env::var("WEFT_DEBUG")
-        .ok()
-        .filter(|value| !value.is_empty())
-        .map_or(0, |value| value.trim().parse().unwrap_or(1))
-}
-
 impl Engine {
     /// Joins the job that the launcher has started, or makes a job of one rank. A rank that cannot join
     /// ends the job with the reason, since the others would wait for it.
@@ -65,13 +59,12 @@ impl Engine {
         let give_up = |cause: &dyn std::fmt::Display| -> ! {
             launcher.abort(1, &format!("rank {rank} on {host} cannot start MPI: {cause}"))
         };
-        let choice = std::env::var_os("WEFT_FABRICS").filter(|list| !list.is_empty());
-        let choice = choice.as_ref().map(|list| list.to_string_lossy());
+        weft_settings::check().unwrap_or_else(|problem| give_up(&problem));
+        let report = Report::begin(&launcher, &host).unwrap_or_else(|fault| give_up(&fault));
+        let choice = weft_settings::FABRICS.get();
         let opened = weft_fabrics::open(rank, launcher.size, &host, choice.as_deref(), launcher.clone());
         let opened = opened.unwrap_or_else(|fault| give_up(&fault));
-        if rank == 0 {
-            describe(&opened, &host);
-        }
+        report.print(&opened);
         let engine = Arc::new(Self::assemble(opened, launcher.clone(), host.clone(), can_bias));
         engine.start_background().unwrap_or_else(|error| give_up(&format!("no progress thread: {error}")));
         Ok(engine)
@@ -201,23 +194,5 @@ impl Engine {
         known
             .then_some(())
             .ok_or_else(|| Error::new(Class::Base, format!("{memory:p} is not memory that MPI allocated")))
-    }
-}
-
-/// Warns of devices that are present but unusable, and under `WEFT_DEBUG` says what was chosen.
-fn describe(opened: &Opened, host: &str) {
-    let debug = debug_level() > 0;
-    if debug {
-        let names = Vec::from_iter(opened.network.names()).join(", ");
-        let (version, size) = (env!("CARGO_PKG_VERSION"), opened.network.size());
-        eprintln!(
-            "weft: version {version}, {size} ranks, fabrics: {}",
-            if size == 1 { "none needed" } else { &names }
-        );
-    }
-    for (name, fault) in &opened.unused {
-        if debug || matches!(fault, Fault::Broken(_)) {
-            eprintln!("weft: {host} does not use {name}: {fault}");
-        }
     }
 }

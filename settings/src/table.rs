@@ -1,0 +1,10 @@
+//! Every setting, in alphabetical order: its name after `WEFT_`, its type, its default as a user would type
+//! it, and its meaning. A setting with no default is an `Option`. Each has a row in `docs/settings.md`.
+
+settings! {
+    CC: Option<String> = "", "The compiler that `mpicc` runs";
+    COLLECTIVES: Option<String> = "", "Algorithms to prefer, such as `allreduce=doubling,bcast=tree`";
+    CXX: Option<String> = "", "The compiler that `mpicxx` runs";
+    DEBUG: u32 = "0", "1 reports the fabrics and each rank's host and CPUs; 2 adds the table of collectives";
+    FABRICS: Option<String> = "", "The fabrics to use, best first, such as `shm,tcp`; or those to leave out, as in `^shm`";
+}
