@@ -9,7 +9,7 @@ use crate::rig::{self, Item, Node, Open, Rig, job, noise};
 
 /// Makes each case a test of the fabric that `$open` opens.
 macro_rules! conformance {
-    ($(#[$attribute:meta])? $open:expr) => {
+    ($(#[$attribute:meta])? $open:ident) => {
         $crate::suite::conformance!(@cases [$(#[$attribute])?] $open;
             random_traffic_arrives_whole_and_in_order
             sleepers_are_woken_for_all_their_work
