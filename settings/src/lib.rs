@@ -18,7 +18,7 @@ mod value;
 use std::marker::PhantomData;
 
 pub use table::*;
-pub use value::{Bytes, Ports, Value};
+pub use value::{Bytes, Pmi, Ports, Value};
 
 /// How the names begin that are Weft's but are no settings: those of its tests and between its processes.
 const RESERVED: [&str; 4] = ["WEFT_INTERNAL_", "WEFT_TEST_", "WEFT_PREFIX", "WEFT_OUTSIDE"];

@@ -18,6 +18,15 @@ pub struct Bytes(pub usize);
 
 pub type Ports = RangeInclusive<u16>;
 
+/// A version of the process manager interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pmi {
+    One,
+    Two,
+    X,
+    None,
+}
+
 impl<T: Value> Value for Option<T> {
     const KIND: &str = T::KIND;
     const WANTED: &str = T::WANTED;
@@ -104,6 +113,19 @@ impl Value for Ports {
         let (low, high) = text.split_once(['-', ':']).unwrap_or((text, text));
         let (low, high) = (low.trim().parse().ok()?, high.trim().parse().ok()?);
         (0 < low && low <= high).then_some(low..=high)
+    }
+}
+
+impl Value for Pmi {
+    const KIND: &str = "choice";
+    const WANTED: &str = "pmi1, pmi2, pmix or none";
+
+    fn parse(text: &str) -> Option<Self> {
+        let names = [("pmi1", Self::One), ("pmi2", Self::Two), ("pmix", Self::X), ("none", Self::None)];
+        names
+            .into_iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(&text.replace('-', "")))
+            .map(|(_, pmi)| pmi)
     }
 }
 

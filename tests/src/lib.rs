@@ -15,6 +15,7 @@ mod compile;
 mod guest;
 mod job;
 mod run;
+mod slurm;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub use compile::{compile, program};
 pub use guest::Guest;
 pub use job::{FABRICS, Job};
 pub use run::{Run, Running, run};
+pub use slurm::Slurm;
 
 /// The top of the source tree.
 pub fn root() -> &'static Path {

@@ -1,9 +1,14 @@
 //! The rank's line to whatever started it.
 
 use std::os::fd::{BorrowedFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::net::{AddressFamily, sockopt};
+use rustix::process::PTracer;
 use weft_fabrics::fork::Private;
 use weft_fabrics::{Directory, Fault};
 use weft_pmi::Client;
@@ -11,17 +16,36 @@ use weft_pmi::Client;
 /// With no client, the process is a job of one rank.
 #[derive(Default)]
 pub struct Launcher {
-    client: Option<(Mutex<Client>, Private<RawFd>)>,
+    client: Option<(Mutex<Client>, Option<Private<RawFd>>)>,
     pub rank: u32,
     pub size: u32,
 }
 
 impl Launcher {
-    pub fn find() -> Result<Self, Fault> {
-        let Some(client) = Client::from_env().map_err(fault)? else { return Ok(Self::absent(0, 1)) };
+    pub fn find() -> Result<Arc<Self>, Fault> {
+        let found = Client::from_env().inspect_err(|_| leave_unless_first_to_fail()).map_err(fault)?;
+        let Some(mut client) = found else { return Ok(Arc::new(Self::absent(0, 1))) };
         admit_siblings(client.descriptor());
-        let (rank, size, descriptor) = (client.rank(), client.size(), Private::new(client.descriptor()));
-        Ok(Self { client: Some((Mutex::new(client), descriptor)), rank, size })
+        let foreign = client.weft().is_none();
+        let (rank, size, descriptor) = (client.rank(), client.size(), client.descriptor().map(Private::new));
+        let launcher = Arc::new(Self { client: Some((Mutex::new(client), descriptor)), rank, size });
+        if foreign {
+            super::early_exit::watch(&launcher);
+        }
+        Ok(launcher)
+    }
+
+    /// The version of PMI in use, if there is a launcher.
+    pub fn protocol(&self) -> Option<&'static str> {
+        self.client.as_ref().map(|(client, _)| client.lock().protocol())
+    }
+
+    /// Whether the launcher still expects to hear from this rank.
+    pub fn is_waiting(&self) -> bool {
+        self.client
+            .as_ref()
+            .and_then(|(client, _)| client.try_lock())
+            .is_some_and(|client| !client.is_finalized())
     }
 
     pub fn absent(rank: u32, size: u32) -> Self {
@@ -57,13 +81,32 @@ impl Launcher {
     }
 }
 
+/// With no launcher to collect their reports, the children of one parent let the first of them speak.
+fn leave_unless_first_to_fail() {
+    let name = format!("weft-unlaunched-{}", std::os::unix::process::parent_id());
+    match SocketAddr::from_abstract_name(name).and_then(|name| UnixDatagram::bind_addr(&name)) {
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
+            // A launcher that sees this exit may kill the speaker.
+            std::thread::sleep(Duration::from_secs(2));
+            // SAFETY: ends the process without exit handlers, which might call MPI.
+            unsafe { libc::_exit(1) }
+        }
+        claim => {
+            std::thread::sleep(Duration::from_millis(500));
+            drop(claim);
+        }
+    }
+}
+
 /// Under Yama, lets the launcher's other children use cross-memory attach on this process.
-fn admit_siblings(launcher: RawFd) {
+fn admit_siblings(socket: Option<RawFd>) {
     // SAFETY: the client keeps the descriptor open.
-    let launcher = unsafe { BorrowedFd::borrow_raw(launcher) };
+    let socket = socket.map(|socket| unsafe { BorrowedFd::borrow_raw(socket) });
+    let local = socket.filter(|socket| sockopt::socket_domain(socket) == Ok(AddressFamily::UNIX));
+    let owner = local.and_then(|socket| sockopt::socket_peercred(socket).ok()).map(|owner| owner.pid);
     // Without Yama this fails and is not needed; with it, failure only costs speed.
-    if let Ok(owner) = rustix::net::sockopt::socket_peercred(launcher) {
-        _ = rustix::process::set_ptracer(rustix::process::PTracer::ProcessID(owner.pid));
+    if let Some(launcher) = owner.or_else(rustix::process::getppid) {
+        _ = rustix::process::set_ptracer(PTracer::ProcessID(launcher));
     }
 }
 

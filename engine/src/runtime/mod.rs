@@ -1,6 +1,7 @@
 //! A rank's engine: its lane, behind a lock, with the threads, clock and launcher that lanes lack.
 
 mod background;
+mod early_exit;
 mod launcher;
 mod lock;
 mod report;
@@ -53,7 +54,7 @@ impl Engine {
             return Err(Error::new(Class::Other, "this process has joined its job already"));
         }
         let can_bias = lock::prepare();
-        let launcher = Arc::new(Launcher::find()?);
+        let launcher = Launcher::find()?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let rank = launcher.rank;
         let give_up = |cause: &dyn std::fmt::Display| -> ! {

@@ -59,10 +59,11 @@ impl<'a> Report<'a> {
         let version = env!("CARGO_PKG_VERSION");
         let fabrics = Vec::from_iter(opened.network.names()).join(", ");
         let source = weft_settings::FABRICS.entry.given().map(|(variable, _)| format!(" (by {variable})"));
-        match self.launcher.size {
-            1 => format!("version {version}, 1 rank, fabrics: none needed"),
-            size => {
-                format!("version {version}, {size} ranks, fabrics: {fabrics}{}", source.unwrap_or_default())
+        let started = self.launcher.protocol().unwrap_or("no launcher");
+        match (self.launcher.size, source.unwrap_or_default()) {
+            (1, _) => format!("version {version}, {started}, 1 rank, fabrics: none needed"),
+            (size, source) => {
+                format!("version {version}, {started}, {size} ranks, fabrics: {fabrics}{source}")
             }
         }
     }

@@ -1,57 +1,107 @@
-//! A rank's side of PMI-1.
+//! A rank's side of the process manager interface, whichever version the launcher speaks.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::io::{self, Write};
+use std::os::fd::RawFd;
+use std::time::Duration;
 
-use crate::wire::{self, Decoder, Message};
+use weft_settings::Pmi;
+
+use crate::connection::Connection;
+use crate::pmi1::Pmi1;
+use crate::pmi2::Pmi2;
+use crate::pmix::Pmix;
+use crate::wire::{self, Message};
 use crate::{Error, environment};
 
-/// A value is stored in hexadecimal parts, each led by one of these marks.
-const MORE: char = 'm';
-const LAST: char = 'z';
+/// What the three versions have in common.
+pub(crate) trait Protocol: Send {
+    fn name(&self) -> &'static str;
+    fn appnum(&mut self) -> Result<Option<u32>, Error>;
+    fn universe_size(&mut self) -> Result<Option<u32>, Error>;
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error>;
+    fn fence(&mut self) -> Result<(), Error>;
+    fn get(&mut self, key: &str) -> Result<Vec<u8>, Error>;
+    fn finalize(&mut self) -> Result<(), Error>;
+    fn abort(&mut self, status: i32) -> Result<(), Error>;
+
+    /// The connection, if Weft's own launcher is at its other end.
+    fn weft(&mut self) -> Option<&mut Pmi1> {
+        None
+    }
+}
 
 pub struct Client {
-    socket: UnixStream,
-    decoder: Decoder,
+    protocol: Box<dyn Protocol>,
     rank: u32,
     size: u32,
-    store: String,
-    key_limit: usize,
-    part_bytes: usize,
-    launcher_is_weft: bool,
+    descriptor: Option<RawFd>,
+    finalized: bool,
 }
 
 impl Client {
     /// Connects to the launcher that started this process, if there is one.
     pub fn from_env() -> Result<Option<Self>, Error> {
-        environment::inherit()?.map(|found| Self::connect(found.socket, found.rank, found.size)).transpose()
+        let wanted = weft_settings::PMI.get();
+        // Slurm sets this variable for the PMI-2 that its plug-in is named for.
+        let second = wanted.map_or(environment::has("PMI_JOBID"), |wanted| wanted == Pmi::Two);
+        let inherited = || {
+            let found = environment::inherit()?;
+            Self::over(Connection::new(found.socket), found.rank, found.size, second)
+        };
+        let dialled = || {
+            let (connection, rank, size) = Connection::dial()?;
+            Self::over(connection, rank, size, wanted == Some(Pmi::Two))
+        };
+        let wire = matches!(wanted, None | Some(Pmi::One | Pmi::Two));
+        let ways: [(bool, &dyn Fn() -> _); 3] = [
+            (wire && environment::has("PMI_FD"), &inherited),
+            (wire && environment::has("PMI_PORT"), &dialled),
+            (matches!(wanted, None | Some(Pmi::X)) && environment::has("PMIX_RANK"), &Self::through_pmix),
+        ];
+        // One launcher may have started another, and left variables that lead nowhere.
+        let mut stale = None;
+        for (_, connect) in ways.iter().filter(|(offered, _)| *offered) {
+            match connect() {
+                Err(error @ Error::Descriptor(_)) => stale = Some(error),
+                result => return result.map(Some),
+            }
+        }
+        match stale {
+            Some(error) => Err(error),
+            None if wanted == Some(Pmi::None) => Ok(None),
+            None => environment::check_alone().map(|()| None),
+        }
     }
 
-    fn connect(socket: UnixStream, rank: u32, size: u32) -> Result<Self, Error> {
-        let mut client = Self {
-            socket,
-            decoder: Decoder::default(),
-            rank,
-            size,
-            store: String::new(),
-            key_limit: 0,
-            part_bytes: 0,
-            launcher_is_weft: false,
+    fn over(mut connection: Connection, rank: u32, size: u32, second: bool) -> Result<Self, Error> {
+        let descriptor = Some(connection.descriptor());
+        let mut greet = |second| {
+            let (version, subversion) = if second { (2, 0) } else { (1, 1) };
+            // Slurm takes these words in this order only.
+            connection.send(
+                &Message::new("init").with("pmi_version", version).with("pmi_subversion", subversion),
+            )?;
+            connection.receive()
         };
-        let init = Message::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
-        client.launcher_is_weft =
-            client.ask(init, "response_to_init", |answer| Some(answer.get(wire::WEFT).is_some()))?;
-        let maxes = Message::new("get_maxes");
-        let maxes = if client.launcher_is_weft { maxes.with(wire::WEFT, 1) } else { maxes };
-        (client.key_limit, client.part_bytes) = client.ask(maxes, "maxes", |answer| {
-            // The limit counts a closing NUL, and the mark takes a byte.
-            let digits = answer.number::<usize>("vallen_max")?.min(wire::MAX_LINE / 2).checked_sub(2)?;
-            (digits >= 2).then_some((answer.number("keylen_max")?, digits / 2))
-        })?;
-        client.store =
-            client.ask(Message::new("get_my_kvsname"), "my_kvsname", |answer| answer.number("kvsname"))?;
-        Ok(client)
+        let mut answer = greet(second)?;
+        // Weft's launcher goes on in PMI-1, whatever it was asked for.
+        let weft = answer.get(wire::WEFT).is_some();
+        if !weft && !answer.succeeded() {
+            answer = greet(!second)?;
+        }
+        if answer.command() != "response_to_init" || !(weft || answer.succeeded()) {
+            return Err(Error::Refused { request: "cmd=init".into(), answer: answer.to_string() });
+        }
+        let protocol: Box<dyn Protocol> = match answer.get("pmi_version") {
+            Some("2") => Box::new(Pmi2::start(connection, rank)?),
+            _ => Box::new(Pmi1::start(connection, weft)?),
+        };
+        Ok(Self { protocol, rank, size, descriptor, finalized: false })
+    }
+
+    fn through_pmix() -> Result<Self, Error> {
+        let (pmix, rank, size) = Pmix::start()?;
+        Ok(Self { protocol: Box::new(pmix), rank, size, descriptor: None, finalized: false })
     }
 
     pub fn rank(&self) -> u32 {
@@ -62,61 +112,55 @@ impl Client {
         self.size
     }
 
-    /// The socket hangs up when the launcher is gone.
-    pub fn descriptor(&self) -> RawFd {
-        self.socket.as_raw_fd()
+    /// `PMI-1`, `PMI-2` or `PMIx`.
+    pub fn protocol(&self) -> &'static str {
+        self.protocol.name()
+    }
+
+    /// A socket that hangs up when the launcher is gone. PMIx keeps its own to itself.
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.descriptor
+    }
+
+    /// For requests that only Weft's own launcher serves.
+    pub fn weft(&mut self) -> Option<&mut Pmi1> {
+        self.protocol.weft()
     }
 
     /// Which program of the launcher's command line this rank runs, if the launcher says.
     pub fn appnum(&mut self) -> Result<Option<u32>, Error> {
-        self.ask(Message::new("get_appnum"), "appnum", |answer| Some(answer.number("appnum")))
+        self.protocol.appnum()
     }
 
     /// How many ranks there is room for, if the launcher knows.
     pub fn universe_size(&mut self) -> Result<Option<u32>, Error> {
-        self.ask(Message::new("get_universe_size"), "universe_size", |answer| Some(answer.number("size")))
+        // A launcher may count its slots, and have started more ranks than that.
+        Ok(self.protocol.universe_size()?.map(|room| room.max(self.size)))
     }
 
     /// Stores a value, which the other ranks can get after the next fence. Put each key only once.
+    /// PMIx must be told whose a key is: one that ends in `-N` is rank N's, and any other is rank 0's.
     pub fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
-        let mut rest = value;
-        for index in 0.. {
-            let part;
-            (part, rest) = rest.split_at(rest.len().min(self.part_bytes));
-            let mark = if rest.is_empty() { LAST } else { MORE };
-            let request =
-                self.about("put", key, index)?.with("value", format!("{mark}{}", hex::encode(part)));
-            self.ask(request, "put_result", |_| Some(()))?;
-            if mark == LAST {
-                break;
-            }
-        }
-        Ok(())
+        self.protocol.put(key, value)
     }
 
     /// Waits until every rank has called it.
     pub fn fence(&mut self) -> Result<(), Error> {
-        self.ask(Message::new("barrier_in"), "barrier_out", |_| Some(()))
+        self.protocol.fence()
     }
 
     pub fn get(&mut self, key: &str) -> Result<Vec<u8>, Error> {
-        let mut value = Vec::new();
-        for index in 0.. {
-            let more = self.ask(self.about("get", key, index)?, "get_result", |answer| {
-                let text = answer.get("value")?;
-                value.extend(hex::decode(text.strip_prefix([MORE, LAST])?).ok()?);
-                Some(text.starts_with(MORE))
-            })?;
-            if !more {
-                break;
-            }
-        }
-        Ok(value)
+        self.protocol.get(key)
     }
 
     /// Tells the launcher that this rank's exit is no failure.
     pub fn finalize(&mut self) -> Result<(), Error> {
-        self.ask(Message::new("finalize"), "finalize_ack", |_| Some(()))
+        self.finalized = true;
+        self.protocol.finalize()
+    }
+
+    pub fn is_finalized(&self) -> bool {
+        self.finalized
     }
 
     /// Asks the launcher to end the job with this status, and sees that the message is printed.
@@ -132,74 +176,38 @@ impl Client {
     }
 
     fn end_job(&mut self, status: i32, message: &str, bereaved: bool) {
-        let mut request = Message::new("abort").with("exitcode", status);
-        if self.launcher_is_weft {
-            if bereaved {
-                request = request.with(wire::BEREAVED, 1);
-            }
-            let report = &message.as_bytes()[..message.len().min(wire::MAX_LINE / 4)];
-            if self.send(&request.clone().with_bytes(wire::REPORT, report)).is_ok() {
-                return;
-            }
+        match self.weft().map(|launcher| launcher.abort_with_report(status, message, bereaved)) {
+            Some(Ok(())) => return,
+            Some(Err(_)) => {}
+            None => std::thread::sleep(turn_to_speak(self.rank, bereaved)),
         }
         // There is no one left to tell if these fail.
-        let _ = io::stderr().write_all(format!("{}\n", message.trim_end()).as_bytes());
-        let _ = self.send(&request);
-    }
-
-    /// A request about one part of a key's value.
-    fn about(&self, command: &str, key: &str, part: usize) -> Result<Message, Error> {
-        let full = format!("{key}+{part}");
-        let plain = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte));
-        if !plain || full.len() >= self.key_limit {
-            return Err(Error::Key(key.into()));
+        if !message.is_empty() {
+            let _ = io::stderr().write_all(format!("weft: {}\n", message.trim_end()).as_bytes());
         }
-        Ok(Message::new(command).with("kvsname", &self.store).with("key", full))
+        let_output_drain();
+        let _ = self.protocol.abort(status);
     }
+}
 
-    fn ask<T>(
-        &mut self,
-        request: Message,
-        expected: &str,
-        read: impl FnOnce(&Message) -> Option<T>,
-    ) -> Result<T, Error> {
-        self.send(&request)?;
-        let answer = self.receive()?;
-        (answer.command() == expected && answer.succeeded())
-            .then(|| read(&answer))
-            .flatten()
-            .ok_or_else(|| Error::Refused { request: request.to_string(), answer: answer.to_string() })
-    }
+/// Other launchers print whatever every rank says. So ranks take turns, in groups that double, and the first
+/// to speak has the others killed. A rank that has lost a peer lets the launcher report that peer first.
+fn turn_to_speak(rank: u32, bereaved: bool) -> Duration {
+    let quarters = rank.checked_ilog2().map_or(0, |group| 4 + group) + 4 * u32::from(bereaved);
+    Duration::from_millis(250) * quarters
+}
 
-    fn send(&self, message: &Message) -> io::Result<()> {
-        let line = message.encode();
-        let mut rest = &line[..];
-        while !rest.is_empty() {
-            // SAFETY: `rest` is readable. The flag keeps SIGPIPE from a program that has not asked for it.
-            let sent = unsafe {
-                libc::send(self.descriptor(), rest.as_ptr().cast(), rest.len(), libc::MSG_NOSIGNAL)
-            };
-            match usize::try_from(sent).map_err(|_| io::Error::last_os_error()) {
-                Ok(sent) => rest = &rest[sent..],
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self) -> io::Result<Message> {
-        let mut bytes = [0; 2048];
-        loop {
-            if let Some(message) = self.decoder.take().map_err(io::Error::other)? {
-                return Ok(message);
-            }
-            match self.socket.read(&mut bytes) {
-                Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")),
-                Ok(count) => self.decoder.feed(&bytes[..count]),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
+/// A launcher that is told to abort drops what is still in its pipes, or on its way between its hosts.
+fn let_output_drain() {
+    let unread = |pipe| {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the request writes one integer.
+        unsafe { libc::ioctl(pipe, libc::FIONREAD, &mut bytes) == 0 && bytes > 0 }
+    };
+    for _ in 0..10 {
+        std::thread::sleep(Duration::from_millis(50));
+        if !unread(libc::STDOUT_FILENO) && !unread(libc::STDERR_FILENO) {
+            break;
         }
     }
 }
@@ -208,6 +216,7 @@ impl Client {
 mod tests {
     use std::collections::HashMap;
     use std::io::{BufRead, BufReader};
+    use std::os::unix::net::UnixStream;
 
     use super::*;
 
@@ -235,7 +244,7 @@ mod tests {
                 writeln!(theirs, "{answer}").unwrap();
             }
         });
-        Client::connect(ours, 0, 1).unwrap()
+        Client::over(Connection::new(ours.into()), 0, 1, false).unwrap()
     }
 
     #[test]

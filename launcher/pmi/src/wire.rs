@@ -22,6 +22,10 @@ impl Message {
         Self(format!("cmd={command}"))
     }
 
+    pub(crate) fn decode(line: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(line).into_owned())
+    }
+
     /// Adds a word. The value must hold no white space.
     pub fn with(mut self, key: &str, value: impl Display) -> Self {
         write!(self.0, " {key}={value}").expect("a String takes any text");
@@ -84,7 +88,7 @@ impl Decoder {
     pub fn take(&mut self) -> Result<Option<Message>, TooLong> {
         match self.pending.iter().take(MAX_LINE).position(|&byte| byte == b'\n') {
             Some(end) => {
-                let message = Message(String::from_utf8_lossy(&self.pending[..end]).into_owned());
+                let message = Message::decode(&self.pending[..end]);
                 self.pending.drain(..=end);
                 Ok(Some(message))
             }

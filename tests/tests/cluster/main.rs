@@ -1,3 +1,4 @@
 //! Jobs that span test hosts.
 
 mod hosts;
+mod other_launchers;
