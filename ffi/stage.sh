@@ -1,5 +1,5 @@
 #!/bin/bash
-# Links the C library from what `cargo build -p weft-mpich` made, and lays it out under PREFIX with its header,
+# Links the libraries from the archives that cargo made, and lays them out under PREFIX with their headers,
 # pkg-config files and compiler wrappers. Nothing that it writes names PREFIX, so the tree can be moved.
 set -euo pipefail
 
@@ -9,31 +9,64 @@ if (($# != 2)); then
 fi
 built=$1 prefix=$2
 here=$(dirname "$0")
-soname=libmpi.so.12
-mkdir -p "$prefix"/{bin,include,lib/pkgconfig}
+mkdir -p "$prefix"/{bin,include,lib/pkgconfig,lib/weft}
 
-"$built/weft-mpich-header" >"$prefix/include/mpi.h"
+for name in mpi.h mpif.h; do
+    "$built/weft-table" $name >"$prefix/include/$name"
+done
+"$built/weft-table" mpi.f90 >"$prefix/lib/weft/mpi.f90"
 version=$(sed -n 's/^#define WEFT_VERSION "\(.*\)"$/\1/p' "$prefix/include/mpi.h")
 
-# No -Bsymbolic: a preloaded tool must be able to replace any MPI_ function. With nodelete, the library's
-# thread survives a dlclose. The rename leaves running programs their old library.
-"${CC:-cc}" -shared -o "$prefix/lib/$soname.new" -Wl,-soname,$soname \
-    -Xlinker --version-script="$here/mpich/exports.map" -Wl,-z,nodelete,-z,defs,--gc-sections,--as-needed \
-    -Wl,--whole-archive "$built/libweft_mpich.a" -Wl,--no-whole-archive -lgcc_s -lpthread -lm -ldl
-mv -f "$prefix/lib/$soname.new" "$prefix/lib/$soname"
-for name in libmpi.so libmpich.so.12; do
-    ln -sf $soname "$prefix/lib/$name"
-done
+# also FOLDER FILE NAME...: gives a file more names.
+also() {
+    for name in "${@:3}"; do
+        ln -sf "$2" "$prefix/$1/$name"
+    done
+}
 
-sed "s/@VERSION@/$version/" "$here/wrappers/weft.pc.in" >"$prefix/lib/pkgconfig/weft.pc"
-for name in mpi mpi-c mpi-cxx; do
-    ln -sf weft.pc "$prefix/lib/pkgconfig/$name.pc"
-done
+# library SONAME CRATE [FLAG...]. No -Bsymbolic: a preloaded tool must be able to replace any MPI_ function. With
+# nodelete, the library's thread survives a dlclose. The rename leaves running programs their old library.
+library() {
+    "${CC:-cc}" -shared -o "$prefix/lib/$1.new" -Wl,-soname,"$1" \
+        -Xlinker --version-script="$here/$2/exports.map" -Wl,-z,nodelete,-z,defs,--gc-sections,--as-needed \
+        -Wl,--whole-archive "$built/libweft_$2.a" -Wl,--no-whole-archive "${@:3}" -lgcc_s -lpthread -lm -ldl
+    mv -f "$prefix/lib/$1.new" "$prefix/lib/$1"
+}
+library libmpi.so.12 mpich
+also lib libmpi.so.12 libmpi.so libmpich.so.12
+library libmpifort.so.12 fortran "$prefix/lib/libmpi.so.12" -Wl,-rpath,\$ORIGIN
+also lib libmpifort.so.12 libmpifort.so libmpichfort.so.12
 
-wrap() {
-    sed "s/_LANGUAGE/_$2/g; s/@COMPILER@/$3/; s/@VERSION@/$version/" "$here/wrappers/compiler.sh" >"$prefix/bin/$1"
+# package NAME LIBRARIES
+package() {
+    sed "s/@VERSION@/$version/; s/@LIBRARIES@/$2/" "$here/wrappers/weft.pc.in" >"$prefix/lib/pkgconfig/$1.pc"
+}
+package weft -lmpi
+also lib/pkgconfig weft.pc mpi.pc mpi-c.pc mpi-cxx.pc
+package mpi-fort "-lmpifort -lmpi"
+
+# wrapper NAME LANGUAGE COMPILERS LIBRARIES [INCLUDE]: it runs the first of the compilers that the user has.
+wrapper() {
+    sed "s/@LANGUAGE@/$2/; s/@COMPILERS@/$3/; s/@LIBRARIES@/$4/; s|@INCLUDE@|${5:-include}|; s/@VERSION@/$version/" \
+        "$here/wrappers/compiler.sh" >"$prefix/bin/$1"
     chmod 755 "$prefix/bin/$1"
 }
-wrap mpicc CC cc
-wrap mpicxx CXX c++
-ln -sf mpicxx "$prefix/bin/mpic++"
+fortran="gfortran ifx ifort flang-new flang nvfortran"
+wrapper mpicc CC cc -lmpi
+wrapper mpiicc CC "icc icx cc" -lmpi
+wrapper mpiicx CC "icx cc" -lmpi
+wrapper mpicxx CXX c++ -lmpi
+wrapper mpiicpc CXX "icpc icpx c++" -lmpi
+wrapper mpiicpx CXX "icpx c++" -lmpi
+wrapper mpifort FC "$fortran" "-lmpifort -lmpi"
+wrapper mpiifort FC "ifort ifx $fortran" "-lmpifort -lmpi"
+wrapper mpiifx FC "ifx $fortran" "-lmpifort -lmpi"
+also bin mpicxx mpic++
+also bin mpifort mpif90 mpif77
+install "$here/wrappers/fortran-flags.sh" "$prefix/lib/weft/fortran-flags"
+
+# For builds that use no wrapper, include/ has the modules of the usual compiler, if there is one.
+rm -rf "$prefix/lib/weft/modules"
+if "$prefix/bin/mpifort" -show >/dev/null 2>&1; then
+    cp "$prefix"/lib/weft/modules/*/*.mod "$prefix/include"
+fi

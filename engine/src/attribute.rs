@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 pub trait Key {
     /// How callbacks are told which object a value is on.
     type Owner: Copy;
+    type Value: Clone;
     type Error;
 
     /// The value for a duplicate of `owner`, if it gets one.
-    fn copy(&self, owner: Self::Owner, value: usize) -> Result<Option<usize>, Self::Error>;
-    fn delete(&self, owner: Self::Owner, value: usize) -> Result<(), Self::Error>;
+    fn copy(&self, owner: Self::Owner, value: Self::Value) -> Result<Option<Self::Value>, Self::Error>;
+    fn delete(&self, owner: Self::Owner, value: Self::Value) -> Result<(), Self::Error>;
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -21,21 +22,21 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// One object's attributes, oldest first.
-pub struct Attributes<K>(Mutex<Vec<(Arc<K>, usize)>>);
+pub struct Attributes<K: Key>(Mutex<Vec<(Arc<K>, K::Value)>>);
 
-impl<K> Default for Attributes<K> {
+impl<K: Key> Default for Attributes<K> {
     fn default() -> Self {
         Attributes(Mutex::default())
     }
 }
 
 impl<K: Key> Attributes<K> {
-    pub fn get(&self, key: &Arc<K>) -> Option<usize> {
-        lock(&self.0).iter().find(|(held, _)| Arc::ptr_eq(held, key)).map(|&(_, value)| value)
+    pub fn get(&self, key: &Arc<K>) -> Option<K::Value> {
+        lock(&self.0).iter().find(|(held, _)| Arc::ptr_eq(held, key)).map(|(_, value)| value.clone())
     }
 
     /// Deletes the key's old value, if any, and stores the new one.
-    pub fn set(&self, owner: K::Owner, key: &Arc<K>, value: usize) -> Result<(), K::Error> {
+    pub fn set(&self, owner: K::Owner, key: &Arc<K>, value: K::Value) -> Result<(), K::Error> {
         if let Some(old) = self.get(key) {
             key.delete(owner, old)?;
         }
@@ -133,6 +134,7 @@ mod tests {
 
     impl Key for Logged {
         type Owner = ();
+        type Value = usize;
         type Error = ();
 
         fn copy(&self, _: (), value: usize) -> Result<Option<usize>, ()> {

@@ -17,6 +17,8 @@ pub trait Abi: Constants + Sized + Send + Sync + 'static {
     fn from_int(handle: i32) -> Self::Handle;
     /// The address that `MPI_UNWEIGHTED` stands for.
     fn unweighted() -> usize;
+    /// Whether `keyval` names a predefined key, in C or in Fortran.
+    fn is_key(keyval: i32, predefined: i32) -> bool;
 }
 
 /// An `MPI_Status`.

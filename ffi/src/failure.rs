@@ -40,8 +40,8 @@ impl Failure {
     }
 
     /// The failure that a program's callback reports by returning `code`, if it is one.
-    pub(crate) fn of_callback<A: Abi>(what: &str, code: i32) -> Outcome {
-        if code == A::SUCCESS {
+    pub(crate) fn of_callback(what: &str, code: i32) -> Outcome {
+        if code == 0 {
             return Ok(());
         }
         let mut failure = Failure::new(Class::Other, format_args!("{what} returned error code {code}"));

@@ -2,6 +2,7 @@
 
 use crate::abi::Abi;
 use crate::argument::{Arg, Int, TextPlace};
+use crate::attribute::Value;
 use std::ffi::c_int;
 use std::marker::PhantomData;
 
@@ -58,6 +59,16 @@ impl<A: Abi> Give<A> {
             // SAFETY: the caller's promise. C declares the place `void *`, which says nothing of alignment.
             unsafe { place.cast::<usize>().write_unaligned(address) }
         }
+    }
+
+    pub unsafe fn attribute(place: *mut u8, value: Option<Value>) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::pointer(place, value.map(|value| value.in_c)) }
+    }
+
+    pub unsafe fn fortran_attribute(place: *mut u8, value: Option<Value>) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::pointer(place, value.map(|value| value.in_fortran.cast_unsigned())) }
     }
 
     /// The body has clipped `text` to the room that the standard gives it.

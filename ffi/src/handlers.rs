@@ -4,7 +4,7 @@ use crate::abi::Abi;
 use crate::argument::Arg;
 use crate::failure::{Outcome, lock};
 use crate::registry::{Held, Object, object};
-use crate::runtime;
+use crate::{caller, runtime};
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use weft::errhandler::Handler;
@@ -50,7 +50,7 @@ impl Errhandler {
 
     pub(crate) fn invoke<A: Abi>(&self, comm: i32, mut code: i32, text: impl FnOnce() -> String) {
         match self.action {
-            Handler::Fatal | Handler::Abort => runtime::abort(1, &text()),
+            Handler::Fatal | Handler::Abort => runtime::abort(1, &(text() + &caller::describe())),
             Handler::Return => {}
             // SAFETY: the program gave this address as a function of this type.
             Handler::User(function) => unsafe {

@@ -7,6 +7,8 @@
 
 mod abi;
 mod argument;
+mod attribute;
+mod caller;
 mod calls;
 mod classes;
 mod communicator;

@@ -4,7 +4,7 @@
 
 use crate::abi::Abi;
 use crate::argument::{Arg, Handles, Int, Number, Numbers, Place, TextPlace};
-use crate::calls::attributes::Callbacks;
+use crate::attribute::{Callbacks, Language, Value};
 use crate::calls::collectives::Form;
 use crate::calls::groups;
 use crate::calls::info::{ENVIRONMENT, Hints, Shared};
@@ -289,7 +289,26 @@ impl<A: Abi> Take<A> {
     }
 
     pub unsafe fn callbacks(copy: Address, delete: Address) -> Outcome<Callbacks> {
-        Ok(Callbacks { copy: copy.value.expose_provenance(), delete: delete.value.expose_provenance() })
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Callbacks::new(Language::C, copy.value, delete.value) })
+    }
+
+    pub unsafe fn fortran_callbacks(copy: Address, delete: Address) -> Outcome<Callbacks> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Callbacks::new(Language::Fortran, copy.value, delete.value) })
+    }
+
+    pub unsafe fn old_callbacks(copy: Address, delete: Address) -> Outcome<Callbacks> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Callbacks::new(Language::OldFortran, copy.value, delete.value) })
+    }
+
+    pub fn attribute(value: Address) -> Outcome<Value> {
+        Self::value(value).map(Value::address)
+    }
+
+    pub fn fortran_attribute(value: Address) -> Outcome<Value> {
+        Ok(Value::integer(value.value.addr().cast_signed()))
     }
 }
 

@@ -3,11 +3,27 @@
 set -eu
 
 prefix=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+read -r language libraries <<<"@LANGUAGE@ @LIBRARIES@"
+read -ra libraries <<<"$libraries"
+read -ra usual <<<"@COMPILERS@"
+for found in "${usual[@]}" "${usual[0]}"; do
+    ! type -P "$found" >/dev/null || break
+done
+ours=WEFT_$language mpich=MPICH_$language
 # A chosen compiler may be several words, as in "ccache gcc".
-read -ra compiler <<<"${WEFT_LANGUAGE:-${MPICH_LANGUAGE:-@COMPILER@}}"
-compile=("-I$prefix/include")
+read -ra compiler <<<"${!ours:-${!mpich:-$found}}"
+for argument; do
+    case $argument in -cc=* | -cxx=* | -fc=* | -f77=* | -f90=*) read -ra compiler <<<"${argument#*=}" ;; esac
+done
+
+compile=("-I$prefix/@INCLUDE@")
+if [[ $language == FC ]]; then
+    flags=$("$prefix/lib/weft/fortran-flags" "${compiler[@]}")
+    mapfile -t flags <<<"$flags"
+    compile=("${flags[@]}" "${compile[@]}")
+fi
 # -Wl would split a path at its commas.
-link=("-L$prefix/lib" -Xlinker -rpath -Xlinker "$prefix/lib" -lmpi)
+link=("-L$prefix/lib" -Xlinker -rpath -Xlinker "$prefix/lib" "${libraries[@]}")
 
 # Prints a command that a shell reads back as the same words. Quotes open after -I or -L, as CMake expects.
 show() {
@@ -34,10 +50,10 @@ for argument; do
     -compile-info | -compile_info) run=show links=false ;;
     -showme:compile | --showme:compile | -show-compile-info) show "${compile[@]}" ;;
     -showme:link | --showme:link | -show-link-info) show "${link[@]}" ;;
-    -showme:incdirs | --showme:incdirs) show "$prefix/include" ;;
+    -showme:incdirs | --showme:incdirs) show "$prefix/@INCLUDE@" ;;
     -showme:libdirs | --showme:libdirs) show "$prefix/lib" ;;
     -showme:version | --showme:version) show Weft @VERSION@ ;;
-    -cc=* | -cxx=*) read -ra compiler <<<"${argument#*=}" ;;
+    -cc=* | -cxx=* | -fc=* | -f77=* | -f90=*) ;;
     -c | -S | -E | -M | -MM | -fsyntax-only) links=false arguments+=("$argument") ;;
     *) arguments+=("$argument") ;;
     esac

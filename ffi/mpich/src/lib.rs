@@ -37,6 +37,10 @@ impl Abi for This {
     fn unweighted() -> usize {
         MPI_UNWEIGHTED.0.addr()
     }
+
+    fn is_key(keyval: i32, predefined: i32) -> bool {
+        keyval == predefined || keyval == predefined + 1
+    }
 }
 
 /// The low half of the byte count; its high half above the cancelled flag; then the public fields.

@@ -1,12 +1,11 @@
 //! Attributes of communicators and datatypes.
 
 use crate::argument::Number;
+use crate::attribute::{Callbacks, Value};
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, codes};
 use crate::registry::{handle_of, key_of};
 use crate::{Abi, Arg, Calls, Failure, datatypes, runtime};
-use std::ffi::c_int;
-use std::mem::transmute;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,13 +15,6 @@ use weft::attribute::{Key, Keys};
 const KEYVAL_TAG: u32 = 9;
 
 static KEYS: Keys<Keyval> = Keys::new();
-
-/// The addresses of a program's copy and delete functions; zero for none.
-#[derive(Clone, Copy)]
-pub struct Callbacks {
-    pub(crate) copy: usize,
-    pub(crate) delete: usize,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Target {
@@ -35,43 +27,20 @@ pub(crate) struct Keyval {
     target: Target,
     callbacks: Callbacks,
     state: usize,
-    /// Call the callbacks as the ABI that made the key declares them.
-    call_copy: fn(&Keyval, i32, usize) -> Outcome<Option<usize>>,
-    call_delete: fn(&Keyval, i32, usize) -> Outcome,
 }
 
 impl Key for Keyval {
     type Owner = i32;
+    type Value = Value;
     type Error = Failure;
 
-    fn copy(&self, owner: i32, value: usize) -> Outcome<Option<usize>> {
-        if self.callbacks.copy == 0 { Ok(None) } else { (self.call_copy)(self, owner, value) }
+    fn copy(&self, owner: i32, value: Value) -> Outcome<Option<Value>> {
+        self.callbacks.copy(owner, self.handle, self.state, value)
     }
 
-    fn delete(&self, owner: i32, value: usize) -> Outcome {
-        if self.callbacks.delete == 0 { Ok(()) } else { (self.call_delete)(self, owner, value) }
+    fn delete(&self, owner: i32, value: Value) -> Outcome {
+        self.callbacks.delete(owner, self.handle, self.state, value)
     }
-}
-
-fn call_copy<A: Abi>(key: &Keyval, owner: i32, value: usize) -> Outcome<Option<usize>> {
-    let (mut copy, mut flag) = (0, 0);
-    // SAFETY: the program gave this address as a function of this type.
-    let code = unsafe {
-        let function: unsafe extern "C" fn(A::Handle, c_int, usize, usize, *mut usize, *mut c_int) -> c_int =
-            transmute(key.callbacks.copy);
-        function(A::from_int(owner), key.handle, key.state, value, &mut copy, &mut flag)
-    };
-    Failure::of_callback::<A>("an attribute's copy function", code).map(|()| (flag != 0).then_some(copy))
-}
-
-fn call_delete<A: Abi>(key: &Keyval, owner: i32, value: usize) -> Outcome {
-    // SAFETY: the program gave this address as a function of this type.
-    let code = unsafe {
-        let function: unsafe extern "C" fn(A::Handle, c_int, usize, usize) -> c_int =
-            transmute(key.callbacks.delete);
-        function(A::from_int(owner), key.handle, value, key.state)
-    };
-    Failure::of_callback::<A>("an attribute's delete function", code)
 }
 
 impl<A: Abi> Calls<A> {
@@ -83,16 +52,16 @@ impl<A: Abi> Calls<A> {
         Self::free_keyval(Target::Comm, keyval)
     }
 
-    pub fn comm_set_attr(comm: &Communicator, keyval: Arg<i32>, value: usize) -> Outcome {
+    pub fn comm_set_attr(comm: &Communicator, keyval: Arg<i32>, value: Value) -> Outcome {
         comm.labels.attributes.set(comm.handle, &Self::keyval(Target::Comm, keyval)?, value)
     }
 
-    pub fn comm_get_attr(comm: &Communicator, keyval: Arg<i32>) -> Outcome<(Option<usize>, bool)> {
+    pub fn comm_get_attr(comm: &Communicator, keyval: Arg<i32>) -> Outcome<(Option<Value>, bool)> {
         let value = match Self::predefined_attribute(keyval.value) {
-            Some(address) => address,
+            Some(value) => value,
             None => comm.labels.attributes.get(&Self::keyval(Target::Comm, keyval)?),
         };
-        Ok((value, value.is_some()))
+        Ok((value.clone(), value.is_some()))
     }
 
     pub fn comm_delete_attr(comm: &Communicator, keyval: Arg<i32>) -> Outcome {
@@ -107,15 +76,15 @@ impl<A: Abi> Calls<A> {
         Self::free_keyval(Target::Datatype, keyval)
     }
 
-    pub fn type_set_attr(datatype: Arg<i32>, keyval: Arg<i32>, value: usize) -> Outcome {
+    pub fn type_set_attr(datatype: Arg<i32>, keyval: Arg<i32>, value: Value) -> Outcome {
         let attributes = &datatypes::labels::<A>(datatype)?.attributes;
         attributes.set(datatype.value, &Self::keyval(Target::Datatype, keyval)?, value)
     }
 
-    pub fn type_get_attr(datatype: Arg<i32>, keyval: Arg<i32>) -> Outcome<(Option<usize>, bool)> {
+    pub fn type_get_attr(datatype: Arg<i32>, keyval: Arg<i32>) -> Outcome<(Option<Value>, bool)> {
         let attributes = &datatypes::labels::<A>(datatype)?.attributes;
         let value = attributes.get(&Self::keyval(Target::Datatype, keyval)?);
-        Ok((value, value.is_some()))
+        Ok((value.clone(), value.is_some()))
     }
 
     pub fn type_delete_attr(datatype: Arg<i32>, keyval: Arg<i32>) -> Outcome {
@@ -124,18 +93,10 @@ impl<A: Abi> Calls<A> {
     }
 
     fn create_keyval(target: Target, callbacks: Callbacks, state: usize) -> Outcome<i32> {
-        let (call_copy, call_delete) = (call_copy::<A>, call_delete::<A>);
         let handle = |number| handle_of(KEYVAL_TAG, number);
-        KEYS.create(|number| Keyval {
-            handle: handle(number),
-            target,
-            callbacks,
-            state,
-            call_copy,
-            call_delete,
-        })
-        .map(handle)
-        .ok_or_else(|| Failure::new(Class::NoMem, "every attribute key is in use"))
+        KEYS.create(|number| Keyval { handle: handle(number), target, callbacks, state })
+            .map(handle)
+            .ok_or_else(|| Failure::new(Class::NoMem, "every attribute key is in use"))
     }
 
     fn free_keyval(target: Target, place: Number) -> Outcome {
@@ -157,8 +118,8 @@ impl<A: Abi> Calls<A> {
         Err(keyval.refuse_handle(Class::Keyval, why))
     }
 
-    /// If the key is predefined, the address of its integer, if it has one.
-    fn predefined_attribute(keyval: i32) -> Option<Option<usize>> {
+    /// If the key is predefined, its value, if it has one.
+    fn predefined_attribute(keyval: i32) -> Option<Option<Value>> {
         static PLACES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
         let engine = runtime::started().map(|started| &started.engine);
         let attributes: [(i32, &dyn Fn() -> Option<i32>); 7] = [
@@ -170,10 +131,11 @@ impl<A: Abi> Calls<A> {
             (A::APPNUM, &|| engine?.appnum().ok()?.map(|number| number as i32)),
             (A::LASTUSEDCODE, &|| Some(codes().last_used())),
         ];
-        let found = attributes.iter().zip(&PLACES).find(|((key, _), _)| *key == keyval);
+        let found = attributes.iter().zip(&PLACES).find(|((key, _), _)| A::is_key(keyval, *key));
         found.map(|((_, value), place)| {
-            place.store(value()?, Relaxed);
-            Some(place.as_ptr().expose_provenance())
+            let value = value()?;
+            place.store(value, Relaxed);
+            Some(Value::kept_at(place.as_ptr().expose_provenance(), value as isize))
         })
     }
 }

@@ -7,7 +7,7 @@ pub fn header(template: &str) -> String {
     let constants: String = constants().iter().map(definition).collect();
     let functions = functions();
     let prototypes = |prefix| functions.iter().map(|function| function.prototype(prefix) + ";\n").collect();
-    let prototypes: [String; 2] = ["MPI_", "PMPI_"].map(prototypes);
+    let prototypes: [String; 2] = ["", "P"].map(prototypes);
     template
         .replace("@CONSTANTS@\n", &constants)
         .replace("@FUNCTIONS@\n", &prototypes.join("\n"))
@@ -26,12 +26,12 @@ fn definition(constant: &Constant) -> String {
 }
 
 impl Function {
-    /// The C declaration of this function under `prefix`, without a semicolon.
+    /// The C declaration of this function with `prefix` before its name, without a semicolon.
     pub fn prototype(&self, prefix: &str) -> String {
         let mut parameters: Vec<_> = self.parameters().map(declaration).collect();
         parameters.extend(self.variadic.then(|| "...".into()));
         let parameters = if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
-        format!("{} {prefix}{}({parameters})", self.returns.as_deref().unwrap_or("int"), self.name)
+        format!("{} {prefix}{}({parameters})", self.returns.as_deref().unwrap_or("int"), self.c_name())
     }
 }
 

@@ -3,9 +3,10 @@
 //! The table is the three text files beside this crate's manifest. A mistake in them stops the build.
 
 mod c;
+pub mod fortran;
 mod model;
 mod rust;
 
 pub use c::header;
 pub use model::{Constant, Function, Parameter, constants, functions};
-pub use rust::{constants_impl, constants_trait, exports};
+pub use rust::{constants_impl, constants_trait, exports, fortran_entries};

@@ -15,8 +15,12 @@ pub struct Constant {
 
 impl Constant {
     pub fn c_name(&self) -> String {
-        if self.name.starts_with("MPIX_") { self.name.into() } else { format!("MPI_{}", self.name) }
+        prefixed(self.name)
     }
+}
+
+fn prefixed(name: &str) -> String {
+    if name.starts_with("MPIX_") { name.into() } else { format!("MPI_{name}") }
 }
 
 /// One C parameter, declared as `const base *name[]`.
@@ -40,6 +44,8 @@ pub(crate) enum Role {
 pub(crate) struct Argument {
     pub role: Role,
     pub conversion: String,
+    /// The conversion for a caller in Fortran, where that differs.
+    pub in_fortran: Option<String>,
     pub parameters: Vec<Parameter>,
 }
 
@@ -55,6 +61,15 @@ pub struct Function {
 }
 
 impl Function {
+    pub fn c_name(&self) -> String {
+        prefixed(&self.name)
+    }
+
+    /// The entry for a caller in Fortran, if the function must know its caller's language.
+    pub(crate) fn fortran_entry(&self) -> Option<String> {
+        self.arguments.iter().any(|it| it.in_fortran.is_some()).then(|| format!("weft_fortran_{}", self.name))
+    }
+
     pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
         self.arguments.iter().flat_map(|argument| &argument.parameters)
     }
@@ -162,7 +177,9 @@ fn argument(kind: &Kind, names: &[&str], large: bool) -> Argument {
     for (parameter, name) in parameters.iter_mut().zip(names) {
         parameter.name = name.to_string();
     }
-    Argument { role, conversion: choose(conversion, large).into(), parameters }
+    let (conversion, in_fortran) =
+        conversion.split_once('/').map_or((conversion, None), |(c, f)| (c, Some(f.into())));
+    Argument { role, conversion: choose(conversion, large).into(), in_fortran, parameters }
 }
 
 fn parameter(declaration: &str, large: bool) -> Parameter {

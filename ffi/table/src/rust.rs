@@ -26,23 +26,39 @@ fn identifier(Constant { name, .. }: &Constant) -> String {
 /// Every `PMPI_` function of the ABI `This`, with its weak `MPI_` alias.
 pub fn exports() -> String {
     let functions = functions();
-    let alias = |Function { name, .. }: &Function| {
-        format!("    \".weak MPI_{name}\", \".set MPI_{name}, PMPI_{name}\",\n")
+    let export = |function: &Function| {
+        let name = function.c_name();
+        definition(function, &format!("P{name}")) + &aliases(&format!("P{name}"), [name])
     };
-    let aliases: String = functions.iter().map(alias).collect();
-    let definitions: String = functions.iter().map(definition).collect();
-    format!("{definitions}\nstd::arch::global_asm!(\n{aliases});\n")
+    functions.iter().map(export).collect()
 }
 
-fn definition(function: &Function) -> String {
+/// The entries of the functions that must know when their caller is Fortran.
+pub fn fortran_entries() -> String {
+    let entry = |mut function: Function| {
+        let symbol = function.fortran_entry()?;
+        for argument in &mut function.arguments {
+            argument.conversion = argument.in_fortran.take().unwrap_or(argument.conversion.clone());
+        }
+        Some(definition(&function, &symbol))
+    };
+    functions().into_iter().filter_map(entry).collect()
+}
+
+/// Weak names for `symbol`, which must be defined in the same module.
+pub(crate) fn aliases(symbol: &str, names: impl IntoIterator<Item = String>) -> String {
+    let lines = list(names.into_iter().map(|name| format!("\".weak {name}\", \".set {name}, {symbol}\"")));
+    format!("std::arch::global_asm!({lines});\n")
+}
+
+fn definition(function: &Function, symbol: &str) -> String {
     let parameters = list(function.parameters().map(|it| format!("{}: {}", it.name, rust_type(it))));
     let (returns, code) = match &function.returns {
         Some(c_type) => (base_type(c_type), infallible(function)),
         None => ("c_int", fallible(function)),
     };
     format!(
-        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{}({parameters}) -> {returns} {{\n{code}}}\n",
-        function.name
+        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {symbol}({parameters}) -> {returns} {{\n{code}}}\n"
     )
 }
 
@@ -82,10 +98,10 @@ fn fallible(function: &Function) -> String {
     }
     format!(
         "    let blamed = {};\n    let outcome = (|| unsafe {{\n        {}\n        Ok(())\n    }})();\n    \
-         finish::<This>(outcome, &\"MPI_{}\", blamed)\n",
+         finish::<This>(outcome, &\"{}\", blamed)\n",
         blamed(function),
         steps.join("\n        "),
-        function.name,
+        function.c_name(),
     )
 }
 
@@ -107,7 +123,7 @@ fn named(Parameter { name, .. }: &Parameter) -> String {
     format!("Arg::new(&\"{name}\", {name})")
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
+pub(crate) fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }
 

@@ -1,0 +1,111 @@
+//! Writes the Rust of `libmpifort`: each Fortran procedure converts its arguments and calls the C function.
+
+use super::{Form, MOST_DIMENSIONS, SIZED, bound};
+use crate::model::{Function, Parameter};
+use crate::rust::{aliases, list};
+
+/// Also names each of `by_hand`: a function of the including module, with the MPI procedures that it is.
+pub fn wrappers(by_hand: &[(&str, &[&str])]) -> String {
+    let named =
+        |(symbol, names): &(&str, &[&str])| aliases(symbol, names.iter().flat_map(|name| spellings(name)));
+    bound().iter().map(wrapper).chain(by_hand.iter().map(named)).chain(SIZED.iter().map(size_of)).collect()
+}
+
+/// The symbols that compilers make of a procedure's name, and of its profiling name.
+fn spellings(name: &str) -> impl Iterator<Item = String> + use<> {
+    [name.to_string(), format!("P{name}")].into_iter().flat_map(|name| {
+        let lower = name.to_lowercase();
+        [format!("{lower}_"), format!("{lower}__"), lower, name.to_uppercase()]
+    })
+}
+
+fn wrapper(function: &Function) -> String {
+    let (name, forms) = (function.c_name(), function.forms());
+    let (symbol, callee) = (format!("wrap_{name}"), function.fortran_entry().unwrap_or(name.clone()));
+    let present = || forms.iter().filter(|(_, form)| *form != Form::Absent);
+    // A text's length comes after every other argument.
+    let lengths = present().filter(|(_, form)| matches!(form, Form::Text | Form::TextOut));
+    let parameters = list(
+        present()
+            .map(|(it, _)| format!("{}: *mut u8", it.name))
+            .chain(function.has_ierror().then(|| "ierror: *mut c_int".into()))
+            .chain(lengths.map(|(it, _)| format!("{}_length: Length", it.name))),
+    );
+    let steps: Vec<_> = forms.iter().map(|&(parameter, form)| steps(parameter, form)).collect();
+    let [before, after] = [0, 2].map(|at| steps.iter().map(|it| &*it[at]).collect::<String>());
+    let arguments = list(steps.iter().map(|it| it[1].clone()));
+    let types = list(forms.iter().map(|(it, _)| format!("_: {}", c_type(it))));
+    let (result, returns, end) = match function.returns.as_deref() {
+        None if function.has_ierror() => ("c_int", "()", "*ierror = code;"),
+        None => ("c_int", "()", ""),
+        Some("double") => ("f64", "f64", "code"),
+        Some("MPI_Aint") => ("i64", "i64", "code"),
+        Some(_) => ("c_int", "c_int", "code"),
+    };
+    let with_pointer = function.parameters().any(|it| it.name == "baseptr").then(|| format!("{name}_cptr"));
+    let names = [name].into_iter().chain(with_pointer).flat_map(|name| spellings(&name));
+    format!(
+        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {symbol}({parameters}) -> {returns} {{\n    \
+         unsafe extern \"C\" {{ fn {callee}({types}) -> {result}; }}\n    \
+         {before}let code = {callee}({arguments}); {after}{end}\n}}\n{}",
+        aliases(&symbol, names)
+    )
+}
+
+fn c_type(parameter: &Parameter) -> &'static str {
+    match parameter {
+        Parameter { stars: 1.., .. } => "*mut u8",
+        _ if !parameter.brackets.is_empty() || parameter.base == "MPI_File" => "*mut u8",
+        _ if parameter.is_wide() => "i64",
+        _ => "c_int",
+    }
+}
+
+/// What comes before the call, the argument for C, and what comes after. `$` is the parameter.
+fn steps(parameter: &Parameter, form: Form) -> [String; 3] {
+    let is_trimmed = ["key", "value", "filename"].contains(&&*parameter.name);
+    match form {
+        Form::Absent => ["", "std::mem::zeroed()", ""],
+        Form::Value => ["", "*$.cast()", ""],
+        Form::Reference | Form::Procedure | Form::PointerOut => ["", "$", ""],
+        Form::Choice => ["", "choice($)", ""],
+        Form::Untouched => ["let mut $ = 0_usize; ", "(&raw mut $).cast()", ""],
+        Form::Status => ["", "statuses($)", ""],
+        Form::Weights => ["", "edge_weights($)", ""],
+        Form::Text if is_trimmed => {
+            ["let mut $ = to_c(characters($, $_length).trim_ascii_start()); ", "$.as_mut_ptr()", ""]
+        }
+        Form::Text => ["let mut $ = to_c(characters($, $_length)); ", "$.as_mut_ptr()", ""],
+        Form::TextOut => ["let mut $_c = TextOut::new(); ", "$_c.room()", "$_c.store($, $_length); "],
+        Form::Room => ["let mut $_c = with_nul($); ", "(&raw mut $_c).cast()", "without_nul($, $_c); "],
+        Form::Index => ["", "$", "count_from_one($, 1); "],
+        Form::Indices => ["", "$", "if has_results(code) { count_from_one($, *outcount.cast()); } "],
+        Form::Pointer => ["", "*$.cast()", ""],
+        Form::Narrow => ["", "*$.cast::<c_int>() as isize as _", ""],
+        Form::NarrowOut => [
+            "let mut $_c = *$.cast::<c_int>() as i64; ",
+            "(&raw mut $_c).cast()",
+            "*$.cast() = $_c as c_int; ",
+        ],
+        Form::NarrowArray => ["let mut $ = widened($, *count.cast()); ", "$.as_mut_ptr().cast()", ""],
+        Form::File => ["", "PMPI_File_f2c(*$.cast())", ""],
+        Form::FilePlace => [
+            "let mut $_c = PMPI_File_f2c(*$.cast()); ",
+            "(&raw mut $_c).cast()",
+            "*$.cast() = PMPI_File_c2f($_c); ",
+        ],
+    }
+    .map(|step| step.replace('$', &parameter.name))
+}
+
+/// `MPI_SIZEOF` of one kind, under the names that our module and MPICH's have for it.
+fn size_of((kind, _, bytes): &(&str, &str, usize)) -> String {
+    let ours =
+        (0..=MOST_DIMENSIONS).flat_map(|dimensions| spellings(&format!("mpi_sizeof_{kind}_{dimensions}")));
+    let theirs = ["", "v"].map(|shape| format!("__mpi_sizeofs_MOD_mpi_sizeof_{kind}{shape}"));
+    format!(
+        "#[unsafe(no_mangle)]\npub extern \"C\" fn size_of_{kind}(_: *const u8, size: &mut c_int, ierror: &mut c_int) \
+         {{ (*size, *ierror) = ({bytes}, 0) }}\n{}",
+        aliases(&format!("size_of_{kind}"), ours.chain(theirs))
+    )
+}
