@@ -7,6 +7,7 @@
 #   make test-full    every test, whole
 #   make lint         formatting and warnings in Rust, C and shell
 #   make bench        Weft beside other MPI libraries; BENCH holds the driver's arguments
+#   make bench-fortran  what a call costs from Fortran, beside C
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -16,7 +17,7 @@ CARGO_FLAGS ?=
 target := $(or $(CARGO_TARGET_DIR),target)
 out := $(target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
-.PHONY: all compile install demo bench test test-full outside lint clean
+.PHONY: all compile install demo bench bench-fortran test test-full outside lint clean
 .NOTPARALLEL:
 
 all: compile
@@ -37,6 +38,11 @@ bench: all
 	@ci/setup bench
 	bench/install-peers.sh '$(PEERS)'
 	'$(out)/weft-bench' --peers '$(PEERS)' $(BENCH)
+
+bench-fortran: all
+	@ci/setup fortran
+	build/prefix/bin/mpifort -O2 bench/fortran/calls.f90 -o build/fortran-calls
+	build/fortran-calls
 
 test: export MPICH_INCLUDE = $(CURDIR)/build/outside/include
 test: all outside

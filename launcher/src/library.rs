@@ -13,6 +13,7 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache, ReadRef, elf};
 
 pub const NAME: &str = "libmpi.so.12";
+pub const FORTRAN_NAME: &str = "libmpifort.so.12";
 const DEBIAN_NAME: &str = "libmpich.so.12";
 
 /// The folder that holds this program's `bin`.
@@ -36,6 +37,10 @@ impl Linkage {
 
     pub fn needs_open_mpi(&self) -> bool {
         self.needs(&["libmpi.so.40", "libmpi.so.20"])
+    }
+
+    pub fn needs_fortran(&self) -> bool {
+        self.needs(&[FORTRAN_NAME, "libmpichfort.so.12"])
     }
 
     pub fn needs_openmp(&self) -> bool {

@@ -125,6 +125,10 @@ impl Program {
             if linkages.iter().any(|linkage| linkage.bypasses(library)) {
                 // The user's own come first, since a profiler must.
                 program.set_list("LD_PRELOAD", [program.variable("LD_PRELOAD"), Some(library.into())]);
+                if linkages.iter().any(Linkage::needs_fortran) {
+                    let fortran = folder.join(crate::library::FORTRAN_NAME);
+                    program.set_list("LD_PRELOAD", [program.variable("LD_PRELOAD"), Some(fortran.into())]);
+                }
             }
         }
         Ok(program)

@@ -7,6 +7,7 @@ settings! {
     CXX: Option<String> = "", "The compiler that `mpicxx` runs";
     DEBUG: u32 = "0", "1 reports the fabrics and each rank's host and CPUs; 2 adds the table of collectives";
     FABRICS: Option<String> = "", "The fabrics to use, best first, such as `shm,tcp`; or those to leave out, as in `^shm`";
+    FC: Option<String> = "", "The compiler that `mpifort` runs";
     PMI: Option<crate::Pmi> = "", "How to reach the launcher: `pmi1`, `pmi2`, `pmix`, or `none` to run as a job of one rank";
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";
 }

@@ -12,7 +12,7 @@ pub fn program(name: &str) -> PathBuf {
     compile(name, &[root().join(format!("tests/programs/{name}.c"))], &[])
 }
 
-/// Builds `sources` with extra `flags`, and returns the path of the result.
+/// Builds C or Fortran `sources` with extra `flags`, and returns the path of the result.
 pub fn compile(name: &str, sources: &[PathBuf], flags: &[&str]) -> PathBuf {
     let prefix = prefix();
     let mut recipe = DefaultHasher::new();
@@ -30,9 +30,13 @@ pub fn compile(name: &str, sources: &[PathBuf], flags: &[&str]) -> PathBuf {
         .chain([prefix.join("include/mpi.h"), prefix.join("bin/mpicc")]);
     let changed = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
     if inputs.any(|input| changed(&input) >= changed(&output)) {
-        let mut mpicc = Command::new(prefix.join("bin/mpicc"));
-        mpicc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&output);
-        run(mpicc.args(sources).args(flags).arg("-lm")).succeeded();
+        let (wrapper, warnings) = match sources[0].extension().is_some_and(|extension| extension == "c") {
+            true => ("bin/mpicc", &["-Wall", "-Wextra", "-Werror"][..]),
+            false => ("bin/mpifort", &[][..]),
+        };
+        let mut compiler = Command::new(prefix.join(wrapper));
+        compiler.args(warnings).args(["-O1", "-g", "-pthread", "-o"]).arg(&output);
+        run(compiler.args(sources).args(flags).arg("-lm")).succeeded();
     }
     output
 }

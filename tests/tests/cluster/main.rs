@@ -1,4 +1,5 @@
 //! Jobs that span test hosts.
 
+mod fortran;
 mod hosts;
 mod other_launchers;
