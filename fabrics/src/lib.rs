@@ -8,8 +8,11 @@ mod job;
 mod loopback;
 mod network;
 mod open;
+pub mod parcel;
+pub mod registration;
 pub mod shm;
 pub mod sim;
+mod vendor;
 mod watcher;
 
 pub mod tcp;

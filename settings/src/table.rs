@@ -10,4 +10,5 @@ settings! {
     FC: Option<String> = "", "The compiler that `mpifort` runs";
     PMI: Option<crate::Pmi> = "", "How to reach the launcher: `pmi1`, `pmi2`, `pmix`, or `none` to run as a job of one rank";
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";
+    REGISTRATION_CACHE: bool = "on", "Whether buffers stay registered with RDMA devices between messages";
 }

@@ -116,7 +116,7 @@ pub unsafe fn release(memory: *mut u8) -> bool {
 }
 
 /// Where `memory` lies in the node's file, if all of it is inside one shared allocation.
-pub(super) fn locate(memory: NonNull<[u8]>) -> Option<u64> {
+pub(crate) fn locate(memory: NonNull<[u8]>) -> Option<u64> {
     if SHARED_COUNT.load(Relaxed) == 0 {
         return None;
     }

@@ -101,27 +101,6 @@ impl Library {
     }
 }
 
-/// Runs `load`, then undoes its changes to signal handlers. Some vendors' libraries install their own.
-pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
-    let action = |signal| {
-        let mut action: libc::sigaction = blank();
-        // SAFETY: this only reads.
-        (unsafe { libc::sigaction(signal, ptr::null(), &mut action) } == 0).then_some(action)
-    };
-    let before: Vec<_> =
-        (1..=libc::SIGRTMAX()).filter_map(|signal| Some((signal, action(signal)?))).collect();
-    let loaded = load();
-    for (signal, old) in before {
-        if action(signal)
-            .is_some_and(|new| (new.sa_sigaction, new.sa_flags) != (old.sa_sigaction, old.sa_flags))
-        {
-            // SAFETY: the action is the one that the program had.
-            unsafe { libc::sigaction(signal, &old, ptr::null_mut()) };
-        }
-    }
-    loaded
-}
-
 /// A C struct for which all zeros is a value.
 pub trait Blank {}
 
@@ -129,7 +108,7 @@ macro_rules! blank {
     ($($name:ty),*) => { $(impl Blank for $name {})* };
 }
 
-blank!(libc::sigaction, Event, ibv_device_attr, ibv_port_attr, ibv_gid_entry, ibv_srq_init_attr);
+blank!(Event, ibv_device_attr, ibv_port_attr, ibv_gid_entry, ibv_srq_init_attr);
 blank!(ibv_qp_init_attr, ibv_qp_attr, ibv_ah_attr, ibv_send_wr);
 
 pub fn blank<T: Blank>() -> T {
@@ -171,18 +150,5 @@ impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: the object is live, and this is its only owner.
         unsafe { (self.destroy)(self.raw()) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_handler_set_while_loading_is_taken_back() {
-        extern "C" fn intruder(_: libc::c_int) {}
-        // SAFETY: the handler does nothing, and nothing else here uses this signal.
-        let set = |handler| unsafe { libc::signal(libc::SIGUSR2, handler) };
-        set(libc::SIG_IGN);
-        super::keeping_signal_handlers(|| set(intruder as *const () as libc::sighandler_t));
-        assert_eq!(set(libc::SIG_DFL), libc::SIG_IGN);
     }
 }

@@ -5,7 +5,6 @@ use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
 use rdma_sys::*;
-use rustix::process::{Resource, Rlimit};
 
 use super::library::{Library, Owned};
 
@@ -87,23 +86,5 @@ impl Slots {
             length: len as u32,
             lkey: self.registration.local_key,
         }
-    }
-}
-
-/// Queues and registered memory count against the locked-memory limit, whose soft value is often tiny.
-pub fn raise_locked_limit() {
-    let limit = rustix::process::getrlimit(Resource::Memlock);
-    _ = rustix::process::setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit });
-}
-
-/// Words for a failure to make something, with the limit if that may be the cause.
-pub fn explain(error: &io::Error) -> String {
-    match (error.raw_os_error(), rustix::process::getrlimit(Resource::Memlock).current) {
-        (Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN), Some(limit)) => format!(
-            "{error}; the locked-memory limit is {} KiB: raise it with `ulimit -l unlimited`, \
-             or with memlock in /etc/security/limits.conf",
-            limit >> 10
-        ),
-        _ => error.to_string(),
     }
 }

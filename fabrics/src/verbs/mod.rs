@@ -43,7 +43,7 @@ pub fn open(job: &Job) -> Result<Box<dyn Fabric>, Fault> {
 /// As [`open`], but splits reads and writes at `longest` bytes if the port allows more.
 pub fn open_with_longest_transfer(job: &Job, longest: NonZeroU32) -> Result<Box<dyn Fabric>, Fault> {
     let broken = |why| Fault::Broken(format!("{} cannot use RDMA: {why}", Name::of(job)));
-    let found = library::keeping_signal_handlers(|| {
+    let found = crate::vendor::keeping_signal_handlers(|| {
         Library::get().and_then(|library| Ok((library, Port::find(library)?)))
     });
     let (library, mut port) =
@@ -52,9 +52,9 @@ pub fn open_with_longest_transfer(job: &Job, longest: NonZeroU32) -> Result<Box<
         return Err(broken(format!("a job may have at most {} ranks", Stamp::RANKS)));
     }
     port.address.longest_transfer = port.address.longest_transfer.min(longest.get());
-    memory::raise_locked_limit();
+    crate::registration::raise_locked_limit();
     let name = port.name.clone();
-    let unusable = |error| broken(format!("{name}: {}", memory::explain(&error)));
+    let unusable = |error| broken(format!("{name}: {}", crate::registration::explain(&error)));
     let device = Device::new(library, port).map_err(unusable)?;
     let peers = Peers::new(job, &device).map_err(unusable)?;
     // Some adapters have no reliable connections. That must show now, while another fabric can be chosen.

@@ -10,7 +10,6 @@ use rdma_sys::{ibv_wc, ibv_wc_status};
 use super::device::Device;
 use super::link::{Link, WINDOW};
 use super::meeting::{Door, Meeting, Porch, Visit};
-use super::memory;
 use super::queue_pair::QueuePair;
 use super::work::{Kind, Stamp, Work};
 use crate::greeting::Name;
@@ -189,7 +188,7 @@ impl Peers {
     }
 
     fn cannot_connect(&mut self, device: &Device, name: Name, error: &io::Error) {
-        let (own, why) = (Name::of(&self.job), memory::explain(error));
+        let (own, why) = (Name::of(&self.job), crate::registration::explain(error));
         self.fail(format!("{own} cannot connect to {name} over {}: {why}", device.port.name));
     }
 
