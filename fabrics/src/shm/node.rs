@@ -5,7 +5,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
@@ -144,7 +144,22 @@ impl Drop for Doorman {
 }
 
 fn require_same_user(stream: &UnixStream) -> io::Result<()> {
-    if rustix::net::sockopt::socket_peercred(stream)?.uid == rustix::process::geteuid() {
+    // Not through rustix, whose type cannot hold the pid of 0 that a peer in another namespace has.
+    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
+    // SAFETY: `peer` has room for `len` bytes.
+    let failed = unsafe {
+        libc::getsockopt(
+            stream.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    };
+    if failed != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    if peer.uid == rustix::process::geteuid().as_raw() {
         return Ok(());
     }
     Err(io::Error::other("the node's first rank runs as another user"))
