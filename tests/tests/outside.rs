@@ -1,0 +1,79 @@
+//! Programs that others built for MPICH or Intel MPI, run unchanged.
+
+use std::fs;
+use std::path::Path;
+
+use tempfile::TempDir;
+use weft_tests::{FABRICS, Job, Run, full, outside, prefix};
+
+/// Has the dynamic loader log each library that it starts, and checks that every rank's MPI was Weft.
+fn succeeds_on_weft(job: Job, ranks: u32) -> Run {
+    let logs = TempDir::new().unwrap();
+    let logged = job.env("LD_DEBUG", "libs").env("LD_DEBUG_OUTPUT", logs.path().join("loader"));
+    let run = logged.ranks(ranks).limit(if full() { 1800 } else { 240 }).succeeds();
+    let logs: String = fs::read_dir(logs.path())
+        .unwrap()
+        .map(|log| fs::read_to_string(log.unwrap().path()).unwrap())
+        .collect();
+    let started = logs.lines().filter_map(|line| Some(line.split_once("calling init: ")?.1));
+    let mpis: Vec<_> = started
+        .filter(|path| path.contains("/libmpi"))
+        .map(|path| Path::new(path).canonicalize().unwrap())
+        .collect();
+    assert_eq!(
+        mpis,
+        vec![prefix().join("lib/libmpi.so.12").canonicalize().unwrap(); ranks as usize],
+        "{run}"
+    );
+    run
+}
+
+/// Every benchmark in the list that the program prints must then run, up to the largest message.
+fn whole_default_list(program: &str, ranks: u32, fabric: &str) {
+    let iterations = if full() { "100" } else { "2" };
+    let job = Job::of(outside(program)).args(["-iter", iterations, "-npmin", &ranks.to_string()]);
+    let run = succeeds_on_weft(job.fabric(fabric), ranks);
+    let (_, after_heading) = run.stdout.split_once("List of Benchmarks to run:").unwrap();
+    let list = after_heading.trim_start().split("\n\n").next().unwrap();
+    let names: Vec<_> = list.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
+    assert!(names.len() >= 13, "{run}");
+    for name in names {
+        let section = run
+            .stdout
+            .split("# Benchmarking ")
+            .find(|section| section.split_whitespace().next() == Some(name));
+        assert!(
+            section.is_some_and(|rows| name.contains("arrier") || rows.contains(" 4194304 ")),
+            "{name}: {run}"
+        );
+    }
+    assert!(run.stdout.contains("All processes entering MPI_Finalize"), "{run}");
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "Intel builds its benchmarks only for x86-64")]
+fn imb_mpi1() {
+    for fabric in FABRICS {
+        whole_default_list("IMB-MPI1", 2, fabric);
+        whole_default_list("IMB-MPI1", 4, fabric);
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "Intel builds its benchmarks only for x86-64")]
+fn imb_nbc() {
+    whole_default_list("IMB-NBC", 4, "shm");
+    whole_default_list("IMB-NBC", 2, "tcp");
+}
+
+#[test]
+fn netpipe_integrity() {
+    let folder = TempDir::new().unwrap();
+    let job = Job::of(outside("NPmpich2"))
+        .args(["-i", "-n", "20", "-u", "1048576", "-o"])
+        .args([folder.path().join("np.out")]);
+    for fabric in FABRICS {
+        let run = succeeds_on_weft(job.clone().fabric(fabric), 2);
+        assert_eq!(run.stderr.matches("Integrity check passed").count(), 36, "{run}");
+    }
+}
