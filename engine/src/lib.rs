@@ -10,6 +10,7 @@ pub mod errhandler;
 mod error;
 pub mod handle;
 pub mod info;
+pub mod io;
 mod lane;
 mod matching;
 mod protocol;

@@ -100,23 +100,25 @@ impl Datatype {
         })
     }
 
-    /// Reads `count` elements in external32 from `from`.
+    /// Reads `count` elements in external32 from `from`, or as many numbers as it holds. Returns the bytes of
+    /// the packed stream that were filled.
     ///
     /// # Safety
     /// The elements at `base` are writable.
-    ///
-    /// # Panics
-    /// If `from` is shorter than `count * external32_size()`.
-    pub unsafe fn unpack_external32(&self, base: *mut u8, count: usize, from: &[u8]) -> Result<()> {
+    pub unsafe fn unpack_external32(&self, base: *mut u8, count: usize, from: &[u8]) -> Result<usize> {
+        let mut filled = 0;
         self.for_each_chunk(count, |conversion, offset, native, position| {
-            for (index, number) in native.chunks_exact_mut(conversion.native).enumerate() {
-                conversion
-                    .decode(&from[position + index * conversion.external..][..conversion.external], number);
+            let numbers = from.get(position..).unwrap_or_default().chunks_exact(conversion.external);
+            let len = native.len().min(numbers.len() * conversion.native);
+            for (external, number) in numbers.zip(native.chunks_exact_mut(conversion.native)) {
+                conversion.decode(external, number);
             }
             // SAFETY: the chunk lies within the caller's elements.
-            unsafe { self.unpack(base, offset, native.as_ptr(), native.len()) };
+            unsafe { self.unpack(base, offset, native.as_ptr(), len) };
+            filled += len;
             Ok(())
-        })
+        })?;
+        Ok(filled)
     }
 
     /// Passes `convert` each chunk's packed offset, scratch space of its size, and its external position.

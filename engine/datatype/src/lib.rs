@@ -19,6 +19,7 @@ mod normalise;
 mod packer;
 mod recipe;
 mod signature;
+mod stripes;
 mod transfer;
 
 pub use array::{DarrayAxis, Distribution, Order, SubarrayAxis};
@@ -29,3 +30,4 @@ pub use fortran::TypeClass;
 pub use instructions::InstructionSet;
 pub use packer::Packer;
 pub use recipe::{Argument, Combiner, Recipe};
+pub use stripes::Stripe;

@@ -55,7 +55,7 @@ impl<A: Abi> Calls<A> {
         let data = data.elements()?;
         let from = external(format, data.count, data.datatype, packed, room, position)?;
         // SAFETY: the program's promise.
-        Ok(unsafe { data.datatype.unpack_external32(data.base, data.count, from) }?)
+        Ok(unsafe { data.datatype.unpack_external32(data.base, data.count, from) }.map(drop)?)
     }
 
     pub fn pack_external_size(format: Arg<&[u8]>, count: usize, datatype: &Datatype) -> Outcome<usize> {
