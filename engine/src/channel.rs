@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use weft_fabrics::Rank;
 
+use crate::protocol::TINY_MESSAGE;
 use crate::{
     ANY_SOURCE, ANY_TAG, Buffer, Class, Engine, Envelope, Error, Lane, LaneGuard, Message, Mode, PROC_NULL,
     Ranks, Request, Result, Status, Step, Task,
@@ -11,7 +12,7 @@ use crate::{
 
 /// How many times a blocking receive looks at its sender's ring before it posts a request: about a
 /// microsecond, which covers the answer to a short message.
-const EXPRESS_SPINS: u32 = 2048;
+const EXPRESS_SPINS: u32 = 32;
 
 /// The ranks that a communicator addresses, and the context that keeps its messages apart.
 #[derive(Clone)]
@@ -92,17 +93,22 @@ impl Channel {
     }
 
     /// Sends a short standard-mode message if nothing needs checking twice, queueing or waiting for.
-    /// Otherwise does nothing and returns `false`.
+    /// Otherwise does nothing and returns `false`. With `TINY`, it sends only what fits in one cache line
+    /// of a node peer's, which takes far less code.
     #[inline(always)]
-    pub fn send_now(&self, buffer: &Buffer, dest: i32, tag: i32) -> bool {
+    pub fn send_now<const TINY: bool>(&self, buffer: &Buffer, dest: i32, tag: i32) -> bool {
+        if TINY && buffer.len() > TINY_MESSAGE {
+            return false;
+        }
         let Some(peer) = self.plain(dest, tag) else { return false };
         let Some(mut lane) = self.engine.try_biased() else { return false };
-        lane.send_now(peer, self.envelope(self.rank, tag), buffer)
+        let Lane { protocol, network, .. } = &mut **lane;
+        protocol.send_now::<TINY>(network, peer, self.envelope(self.rank, tag), buffer)
     }
 
     #[inline(always)]
     pub fn send(&self, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<()> {
-        if mode == Mode::Standard && self.send_now(&buffer, dest, tag) {
+        if mode == Mode::Standard && self.send_now::<false>(&buffer, dest, tag) {
             return Ok(());
         }
         self.send_and_wait(buffer, dest, tag, mode)
@@ -118,7 +124,7 @@ impl Channel {
 
     #[inline(always)]
     pub fn isend(&self, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        if mode == Mode::Standard && self.send_now(&buffer, dest, tag) {
+        if mode == Mode::Standard && self.send_now::<false>(&buffer, dest, tag) {
             return Ok(Request::SENT);
         }
         self.isend_in_full(buffer, dest, tag, mode)
@@ -161,15 +167,22 @@ impl Channel {
         self.engine.wait_holding(lane, |lane| lane.reap(request))
     }
 
+    /// Posts a receive with no wildcard into one run of memory, if no message waits and a request is spare.
+    /// Otherwise does nothing and returns `None`.
+    #[inline(always)]
+    pub fn irecv_now(&self, buffer: &Buffer, source: i32, tag: i32) -> Option<Request> {
+        if source as u32 as usize >= self.peers.len() || source | tag < 0 {
+            return None;
+        }
+        self.engine.try_biased()?.protocol.post_now(self.envelope(source, tag), buffer)
+    }
+
     #[inline(always)]
     pub fn irecv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
-        if (source as u32 as usize) < self.peers.len()
-            && tag >= 0
-            && let Some(mut lane) = self.engine.try_biased()
-        {
-            return lane.irecv(self.envelope(source, tag), buffer);
+        match self.irecv_now(&buffer, source, tag) {
+            Some(request) => Ok(request),
+            None => self.irecv_in_full(buffer, source, tag),
         }
-        self.irecv_in_full(buffer, source, tag)
     }
 
     #[inline(never)]

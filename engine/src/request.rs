@@ -136,6 +136,9 @@ pub(crate) struct Transit {
     pub remaining: usize,
     /// Whether the bytes wait for the receiver to ask for them.
     pub offered: bool,
+    /// Whether the send follows another with no poll between. Its receiver is then busy already, and
+    /// cutting it into slices would only add packets.
+    pub in_burst: bool,
     pub region: Option<Region>,
 }
 
@@ -208,15 +211,21 @@ impl Requests {
             self.grow()?;
         }
         let (span, scatter) = buffer.into_parts();
-        let slot = &mut self.slots[self.free as usize];
-        self.free = std::mem::replace(&mut slot.next, NIL);
-        slot.handle &= HANDLE_MASK;
-        (slot.state, slot.envelope, slot.span) = (state, envelope, span);
-        let request = Request(slot.handle);
+        let request = self.reuse(state, envelope, span).expect("a slot is free");
         if scatter.is_some() {
             self.extra(request.index()).scatter = scatter;
         }
         Ok(request)
+    }
+
+    /// Makes a request in a free slot, if there is one.
+    #[inline(always)]
+    pub fn reuse(&mut self, state: State, envelope: Envelope, span: Span) -> Option<Request> {
+        let slot = self.slots.get_mut(self.free as usize).filter(|_| self.free != NIL)?;
+        self.free = std::mem::replace(&mut slot.next, NIL);
+        slot.handle &= HANDLE_MASK;
+        (slot.state, slot.envelope, slot.span) = (state, envelope, span);
+        Some(Request(slot.handle))
     }
 
     /// The slot of a live request.

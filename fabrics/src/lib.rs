@@ -24,3 +24,11 @@ pub use fabric::*;
 pub use job::{Job, Secret};
 pub use network::Network;
 pub use open::{Directory, Opened, open};
+
+/// Waits between two looks at a line that another core is about to write. Looking more often would take
+/// the line back between that core's read and its answer.
+#[inline(always)]
+pub fn relax() {
+    std::hint::spin_loop();
+    std::hint::spin_loop();
+}

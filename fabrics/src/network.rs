@@ -118,13 +118,23 @@ impl Network {
         if let Some(shm) = &mut self.shm
             && shm.is_linked(peer)
         {
-            return shm.send(peer, len, fill);
+            let Some(slot) = shm.reserve(peer, len) else { return false };
+            fill(slot);
+            shm.commit(peer, len, more);
+            return true;
         }
         let fabric = self.fabric(peer);
         let Some(slot) = fabric.reserve(peer, len) else { return false };
         fill(slot);
         fabric.commit(peer, len, more);
         true
+    }
+
+    /// Like [`Network::send`], but only to a node peer, and for at most [`crate::shm::TINY_PACKET`] bytes.
+    /// `fill` may still decline.
+    #[inline(always)]
+    pub fn send_tiny(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>) -> bool) -> bool {
+        self.shm.as_mut().is_some_and(|shm| shm.send_tiny(peer, len, fill))
     }
 
     /// Looks up to `spins` times for the next packet from one node peer, ahead of any poll, and consumes
@@ -171,6 +181,12 @@ impl Network {
     /// Steps every fabric towards closing. Returns whether all are closed.
     pub fn close(&mut self) -> bool {
         self.all().map(|fabric| fabric.close()).filter(|closed| !closed).count() == 0
+    }
+
+    /// Whether `peer` can map `memory`, and so copy from it in one step.
+    #[inline]
+    pub fn can_map(&self, peer: Rank, memory: NonNull<[u8]>) -> bool {
+        self.shm.as_ref().is_some_and(|shm| shm.is_linked(peer)) && crate::shm::heap::locate(memory).is_some()
     }
 
     /// Maps memory that a node peer got from [`crate::shm::heap::allocate_shared`].

@@ -59,14 +59,10 @@ impl<A: Abi> Side<A> {
 
     #[inline(always)]
     pub(crate) fn buffer(&self) -> Outcome<Buffer> {
-        /// So few elements of a predefined type cannot overflow.
-        const FEW: u64 = 1 << 55;
-        match datatypes::gapless_size::<A>(self.datatype.value) {
-            Some(size) if (self.count.value as u64) < FEW && is_ordinary(self.base.value) => {
-                // SAFETY: the promise made to `new`.
-                Ok(unsafe { Buffer::bytes(self.base.value, self.count.value as usize * size) })
-            }
-            _ => any_buffer::<A>(self.base, self.count, self.datatype),
+        // SAFETY: the promise made to `new`.
+        match unsafe { plain_buffer::<A>(self.base.value, self.count.value, self.datatype.value) } {
+            Some(buffer) => Ok(buffer),
+            None => any_buffer::<A>(self.base, self.count, self.datatype),
         }
     }
 
@@ -83,6 +79,20 @@ impl<A: Abi> Side<A> {
     pub(crate) fn unless_in_place(&self) -> Outcome<Option<Buffer>> {
         if self.is_in_place() { Ok(None) } else { self.buffer().map(Some) }
     }
+}
+
+/// The buffer, if its type is predefined and without gaps and nothing about it needs a closer look.
+///
+/// # Safety
+/// As for `Side::new`.
+#[inline(always)]
+pub(crate) unsafe fn plain_buffer<A: Abi>(base: *mut u8, count: i64, datatype: i32) -> Option<Buffer> {
+    /// So few elements of a predefined type cannot overflow.
+    const FEW: u64 = 1 << 55;
+    let size = datatypes::gapless_size::<A>(datatype)?;
+    // SAFETY: the caller's promise.
+    ((count as u64) < FEW && (is_ordinary(base) || count == 0))
+        .then(|| unsafe { Buffer::bytes(base, count as usize * size) })
 }
 
 #[inline(never)]

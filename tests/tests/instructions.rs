@@ -7,8 +7,8 @@ use tempfile::TempDir;
 use weft_tests::{Job, run};
 
 /// Per call, with the test's own loop, in an optimised build for x86-64.
-const SEND_BUDGET: u64 = 215;
-const RECEIVE_BUDGET: u64 = 300;
+const SEND_BUDGET: u64 = 150;
+const RECEIVE_BUDGET: u64 = 240;
 
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "the budgets count x86-64 instructions")]

@@ -51,7 +51,7 @@ impl Lane {
     /// Sends a short message in one packet, if that can be done at once.
     #[inline(always)]
     pub fn send_now(&mut self, peer: Rank, envelope: Envelope, buffer: &Buffer) -> bool {
-        self.protocol.send_now(&mut self.network, peer, envelope, buffer)
+        self.protocol.send_now::<false>(&mut self.network, peer, envelope, buffer)
     }
 
     /// Starts a send to the world rank `peer`.
@@ -91,6 +91,7 @@ impl Lane {
     /// Moves everything that can move. Returns whether anything did.
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
+        self.protocol.sent_since_poll = false;
         let mut moved = match self.network.poll(&mut self.protocol) {
             Ok(moved) => moved,
             Err(fault) => {

@@ -31,7 +31,7 @@ impl Envelope {
     /// The source and tag as one word.
     #[inline(always)]
     fn address(self) -> u64 {
-        bytemuck::cast::<_, [u64; 2]>(self)[1]
+        u64::from(self.source as u32) | u64::from(self.tag as u32) << 32
     }
 
     #[inline(always)]
@@ -39,11 +39,13 @@ impl Envelope {
         self.source | self.tag >= 0
     }
 
+    #[inline(always)]
     fn pattern(self) -> Pattern {
         usize::from(self.source < 0) | usize::from(self.tag < 0) << 1
     }
 
     /// The envelope with which a receive of that pattern would match this message.
+    #[inline(always)]
     fn masked(self, pattern: Pattern) -> Self {
         let source = if pattern & 1 == 0 { self.source } else { ANY_SOURCE };
         Self { source, tag: if pattern & 2 == 0 { self.tag } else { ANY_TAG }, ..self }

@@ -4,11 +4,17 @@
 //! envelope has a queue, so neither many equal receives nor many different ones lengthen a search.
 //! Wildcard receives are keyed by their wildcards; while there are any, a message looks under all four
 //! of its keys and takes the oldest.
+//!
+//! Messages often come in the order of their receives. So new receives wait in a plain queue, and enter the
+//! table only when a message is not for the first of them.
 
 use super::{Envelope, PATTERNS};
 use crate::request::{NIL, Slot};
 
 pub struct Posted {
+    /// The queue of receives that are not in the table yet, linked by `next`.
+    first_new: u32,
+    last_new: u32,
     buckets: Vec<u32>,
     /// Turns a hash into a bucket's index.
     shift: u32,
@@ -27,12 +33,20 @@ struct Place {
 
 impl Posted {
     pub fn new() -> Self {
-        Self { buckets: vec![NIL; 256], shift: 64 - 8, envelopes: 0, wildcards: 0, posts: 0 }
+        Self {
+            first_new: NIL,
+            last_new: NIL,
+            buckets: vec![NIL; 256],
+            shift: 64 - 8,
+            envelopes: 0,
+            wildcards: 0,
+            posts: 0,
+        }
     }
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.envelopes == 0
+        self.envelopes == 0 && self.first_new == NIL
     }
 
     #[inline(always)]
@@ -53,9 +67,45 @@ impl Posted {
         place
     }
 
-    /// Adds a new receive, whose slot holds `envelope`.
+    /// Adds a new receive, whose slot holds its envelope and no link.
     #[inline(always)]
-    pub fn push(&mut self, slots: &mut [Slot], index: u32, envelope: Envelope) {
+    pub fn push(&mut self, slots: &mut [Slot], index: u32) {
+        let before = std::mem::replace(&mut self.last_new, index);
+        match slots.get_mut(before as usize) {
+            Some(slot) if self.first_new != NIL => slot.next = index,
+            _ => self.first_new = index,
+        }
+    }
+
+    /// Removes the oldest receive of all, if it has just this envelope and `suits` agrees.
+    #[inline(always)]
+    pub fn take_oldest<'a>(
+        &mut self,
+        slots: &'a mut [Slot],
+        message: Envelope,
+        suits: impl FnOnce(&Slot) -> bool,
+    ) -> Option<&'a mut Slot> {
+        if self.envelopes != 0 || self.first_new == NIL {
+            return None;
+        }
+        let slot =
+            slots.get_mut(self.first_new as usize).filter(|slot| slot.envelope == message && suits(slot))?;
+        self.first_new = slot.next;
+        Some(slot)
+    }
+
+    #[inline(never)]
+    fn file_new(&mut self, slots: &mut [Slot]) {
+        while self.first_new != NIL {
+            let index = self.first_new;
+            self.first_new = std::mem::replace(&mut slots[index as usize].next, NIL);
+            self.file(slots, index);
+        }
+    }
+
+    #[inline(always)]
+    fn file(&mut self, slots: &mut [Slot], index: u32) {
+        let envelope = slots[index as usize].envelope;
         self.posts += 1;
         slots[index as usize].order = self.posts;
         if !envelope.is_exact() {
@@ -92,15 +142,31 @@ impl Posted {
     /// Removes the oldest receive that a message matches.
     #[inline(always)]
     pub fn take(&mut self, slots: &mut [Slot], message: Envelope) -> Option<u32> {
+        let first = self.first_new;
+        if first != NIL {
+            let wanted = slots[first as usize].envelope;
+            if self.take_oldest(slots, message.masked(wanted.pattern()), |_| true).is_some() {
+                return Some(first);
+            }
+            self.file_new(slots);
+        }
         if self.wildcards != 0 {
-            return self.take_among_wildcards(slots, message);
+            return self.take_among_wildcards(slots, message.context, message.source, message.tag);
         }
         let place = self.locate(slots, message);
         (place.first != NIL).then(|| self.pop(slots, place))
     }
 
     #[inline(never)]
-    fn take_among_wildcards(&mut self, slots: &mut [Slot], message: Envelope) -> Option<u32> {
+    fn take_among_wildcards(
+        &mut self,
+        slots: &mut [Slot],
+        context: u64,
+        source: i32,
+        tag: i32,
+    ) -> Option<u32> {
+        // The envelope comes in parts so that the caller can keep it in registers.
+        let message = Envelope { context, source, tag };
         let places = (0..PATTERNS).map(|pattern| self.locate(slots, message.masked(pattern)));
         let place = places
             .filter(|place| place.first != NIL)
@@ -129,6 +195,7 @@ impl Posted {
 
     /// Removes one posted receive, wherever it stands.
     pub fn remove(&mut self, slots: &mut [Slot], index: u32) {
+        self.file_new(slots);
         let envelope = slots[index as usize].envelope;
         self.wildcards -= usize::from(!envelope.is_exact());
         let place = self.locate(slots, envelope);

@@ -7,6 +7,7 @@ use weft_fabrics::{Fault, Label, Rank, Sink, Token};
 use super::Protocol;
 use super::peer::{Flow, Way};
 use super::wire::{self, Announcement, Header, Pull};
+use crate::buffer::View;
 use crate::matching::{Arrival, Body};
 use crate::request::State;
 use crate::{Envelope, Request};
@@ -17,16 +18,18 @@ const SHORTEST_LANDING: usize = 2048;
 impl Sink for Protocol {
     #[inline(always)]
     fn packet(&mut self, peer: Rank, bytes: &[u8]) -> bool {
-        match wire::parse::<Envelope>(bytes) {
-            Some((envelope, payload)) if envelope.tag >= 0 => {
-                match self.posted.take(&mut self.requests.slots, envelope) {
-                    Some(index) => self.fill(index, peer, envelope, payload),
-                    None => return self.keep(peer, envelope, payload),
-                }
-                true
-            }
-            _ => self.control(peer, bytes),
+        if let Some((envelope, payload)) = wire::parse::<Envelope>(bytes)
+            && envelope.tag >= 0
+            && let Some(slot) = self.posted.take_oldest(&mut self.requests.slots, envelope, |slot| {
+                !slot.has_extra && payload.len() <= slot.span.len
+            })
+        {
+            (slot.span.len, slot.state) = (payload.len(), State::Done);
+            View { span: slot.span, scatter: None }.unpack(0, payload);
+            self.peers.refund(peer, payload.len());
+            return self.expects_more();
         }
+        self.sort(peer, bytes)
     }
 
     fn piece(&mut self, peer: Rank, label: Label, bytes: &[u8]) {
@@ -51,10 +54,32 @@ impl Sink for Protocol {
 }
 
 impl Protocol {
+    /// Once the last receive is matched, later messages are better left where they are: theirs may be
+    /// posted before the next poll, which saves a copy.
+    #[inline(always)]
+    fn expects_more(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    #[inline(never)]
+    fn sort(&mut self, peer: Rank, bytes: &[u8]) -> bool {
+        match wire::parse::<Envelope>(bytes) {
+            Some((envelope, payload)) if envelope.tag >= 0 => {
+                match self.posted.take(&mut self.requests.slots, envelope) {
+                    Some(index) => self.fill(index, peer, envelope, payload),
+                    None => return self.keep(peer, bytes),
+                }
+                self.expects_more()
+            }
+            _ => self.control(peer, bytes),
+        }
+    }
+
     /// Keeps a short message that has no receive yet. The peer's next ones are better left where they are,
     /// since their receives may be posted before the next poll.
     #[inline(never)]
-    fn keep(&mut self, peer: Rank, envelope: Envelope, payload: &[u8]) -> bool {
+    fn keep(&mut self, peer: Rank, packet: &[u8]) -> bool {
+        let Some((envelope, payload)) = wire::parse::<Envelope>(packet) else { return false };
         let body = Body::Bytes(payload.into());
         self.unexpected.push(Arrival { envelope, peer, len: payload.len(), sender: None, body });
         false
@@ -80,7 +105,11 @@ impl Protocol {
         let (header, payload) = wire::parse::<Header>(bytes)?;
         let amount = usize::try_from(header.amount).ok()?;
         match header.kind {
-            wire::DATA => self.store(peer, Label { flow: header.request, offset: header.amount }, payload)?,
+            wire::DATA => {
+                let finished =
+                    self.store(peer, Label { flow: header.request, offset: header.amount }, payload)?;
+                return Some(!finished || header.request != wire::EAGER_FLOW || self.expects_more());
+            }
             wire::ANNOUNCE => return self.announced(peer, wire::parse(bytes)?.0),
             wire::PULL => self.pulled(peer, wire::parse(bytes)?.0)?,
             wire::WRITTEN => {
@@ -125,16 +154,18 @@ impl Protocol {
         })
     }
 
+    /// Returns whether these were the message's last bytes.
     #[inline]
-    fn store(&mut self, peer: Rank, label: Label, bytes: &[u8]) -> Option<()> {
+    fn store(&mut self, peer: Rank, label: Label, bytes: &[u8]) -> Option<bool> {
         let index = self.receiver(peer, label.flow, bytes.len())?;
         let view = self.requests.view(index);
         // A truncated eager message still arrives whole.
         if let Some(room) = view.span.len.checked_sub(label.offset as usize) {
             view.unpack(label.offset as usize, &bytes[..bytes.len().min(room)]);
         }
+        let finished = self.requests.transit(index).remaining == bytes.len();
         self.count_received(index, bytes.len());
-        Some(())
+        Some(finished)
     }
 
     fn announced(

@@ -121,7 +121,8 @@ impl Protocol {
     ) -> bool {
         let start = flow.offset;
         let whole = self.requests.slot(flow.local).span.len;
-        let piece = (whole / 4).next_multiple_of(64).max(limits.slice).min(limits.packet - PACKET_HEADER);
+        let shortest = if self.requests.transit(flow.local).in_burst { limits.packet } else { limits.slice };
+        let piece = (whole / 4).next_multiple_of(4096).max(shortest).min(limits.packet - PACKET_HEADER);
         let mut packed = 0;
         while flow.offset < flow.end && flow.offset - start < budget {
             let view = self.requests.view(flow.local);

@@ -20,6 +20,7 @@ use weft_fabrics::{Fault, Network, Rank, Region};
 
 use self::peer::Flow;
 pub(crate) use self::peer::Peers;
+pub(crate) use self::wire::TINY_MESSAGE;
 use crate::matching::{Posted, Unexpected};
 use crate::request::Requests;
 
@@ -53,6 +54,7 @@ pub(crate) struct Protocol {
     in_flight: Slab<(Rank, Flow)>,
     /// Regions to conceal before the call that finished with them returns.
     retired: Vec<(Rank, Region)>,
+    pub sent_since_poll: bool,
     pub fault: Option<Fault>,
 }
 
@@ -69,6 +71,7 @@ impl Protocol {
             buffered: 0,
             in_flight: Slab::new(),
             retired: Vec::new(),
+            sent_since_poll: false,
             fault: None,
         }
     }

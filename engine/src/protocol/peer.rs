@@ -99,9 +99,15 @@ impl Peers {
         Self { by_rank: Vec::from_iter((0..size).map(|_| None)), busy: Vec::new(), window }
     }
 
+    /// Takes the credit for a message, if it may leave at once in one packet.
     #[inline(always)]
-    pub fn known(&mut self, rank: Rank) -> Option<&mut Peer> {
-        self.by_rank.get_mut(rank as usize)?.as_deref_mut()
+    pub fn admit(&mut self, rank: Rank, len: usize) -> bool {
+        let Some(Some(peer)) = self.by_rank.get_mut(rank as usize) else { return false };
+        let admitted = len < peer.express && len + OVERHEAD <= peer.credit;
+        if admitted {
+            peer.credit -= len + OVERHEAD;
+        }
+        admitted
     }
 
     #[inline(always)]
@@ -144,16 +150,18 @@ impl Peers {
     /// Frees the credit of an eager message that no longer takes room here.
     #[inline(always)]
     pub fn refund(&mut self, rank: Rank, len: usize) {
-        let batch = self.window / 4;
-        let peer = self.get(rank);
-        peer.owed += len + OVERHEAD;
-        if peer.owed >= batch {
-            self.send_credit(rank);
+        match self.by_rank.get_mut(rank as usize) {
+            Some(Some(peer)) if peer.owed + len + OVERHEAD < self.window / 4 => peer.owed += len + OVERHEAD,
+            _ => self.send_credit(rank, len + OVERHEAD),
         }
     }
 
     #[cold]
-    fn send_credit(&mut self, rank: Rank) {
+    fn send_credit(&mut self, rank: Rank, freed: usize) {
+        self.get(rank).owed += freed;
+        if self.get(rank).owed < self.window / 4 {
+            return;
+        }
         let owed = std::mem::take(&mut self.get(rank).owed);
         self.reply(rank, Reply::Note(Header::new(wire::CREDIT, Request::SENT, owed)));
     }

@@ -24,8 +24,19 @@ impl Protocol {
             return self.receive_unexpected(network, key, buffer);
         }
         let request = self.requests.create(State::Posted, wanted, buffer)?;
-        self.posted.push(&mut self.requests.slots, request.index(), wanted);
+        self.posted.push(&mut self.requests.slots, request.index());
         Ok(request)
+    }
+
+    /// [`Protocol::start_receive`], for the case that calls no function.
+    #[inline(always)]
+    pub fn post_now(&mut self, wanted: Envelope, buffer: &Buffer) -> Option<Request> {
+        if !self.unexpected.is_empty() || buffer.as_contiguous().is_none() {
+            return None;
+        }
+        let request = self.requests.reuse(State::Posted, wanted, buffer.view().span)?;
+        self.posted.push(&mut self.requests.slots, request.index());
+        Some(request)
     }
 
     /// Receives a short message straight from a node peer's ring, if it is the next packet there within
@@ -160,13 +171,15 @@ impl Protocol {
             (slot.envelope, slot.span.len, slot.state) = (envelope, payload.len(), State::Done);
             View { span: slot.span, scatter: None }.unpack(0, payload);
         } else {
-            self.fill_with_care(index, envelope, payload);
+            slot.envelope = envelope;
+            self.fill_with_care(index, payload);
         }
         self.peers.refund(peer, payload.len());
     }
 
     #[inline(never)]
-    fn fill_with_care(&mut self, index: u32, envelope: Envelope, payload: &[u8]) {
+    fn fill_with_care(&mut self, index: u32, payload: &[u8]) {
+        let envelope = self.requests.slot(index).envelope;
         let len = self.fit(index, envelope, payload.len());
         self.requests.view(index).unpack(0, &payload[..len]);
         self.requests.complete(index);

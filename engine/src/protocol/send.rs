@@ -11,23 +11,33 @@ use crate::{Buffer, Class, Envelope, Error, Request, Result, Status};
 
 impl Protocol {
     /// Sends a short message in one packet, if nothing stands in its way. It then needs no request.
+    /// With `TINY`, it must also fit [`wire::send_tiny`].
     #[inline(always)]
-    pub fn send_now(
+    pub fn send_now<const TINY: bool>(
         &mut self,
         network: &mut Network,
         rank: Rank,
         envelope: Envelope,
         buffer: &Buffer,
     ) -> bool {
-        let Some(peer) = self.peers.known(rank) else { return false };
         let len = buffer.len();
-        if len >= peer.express {
+        if TINY {
+            // Credit comes last, since fewer values are then live at once.
+            return wire::send_tiny(
+                network,
+                rank,
+                envelope,
+                buffer.view(),
+                #[inline(always)]
+                || self.peers.admit(rank, len),
+            );
+        }
+        if !self.peers.admit(rank, len) {
             return false;
         }
-        let Some(credit) = peer.credit.checked_sub(len + OVERHEAD) else { return false };
         let sent = wire::send_with(network, rank, envelope, (buffer.view(), 0, len), false);
-        if sent {
-            peer.credit = credit;
+        if !sent {
+            self.peers.get(rank).credit += len + OVERHEAD;
         }
         sent
     }
@@ -52,8 +62,9 @@ impl Protocol {
     fn queue_send(&mut self, peer: Rank, envelope: Envelope, buffer: Buffer, mode: Mode) -> Result<Request> {
         let remaining = buffer.len();
         let request = self.requests.create(State::Queued, envelope, buffer)?;
+        let in_burst = std::mem::replace(&mut self.sent_since_poll, true);
         *self.requests.transit(request.index()) =
-            Transit { peer, mode, remaining, offered: false, region: None };
+            Transit { peer, mode, remaining, in_burst, ..Transit::default() };
         self.peers.enqueue(peer, Outgoing::Message(request.index()));
         Ok(request)
     }
@@ -85,7 +96,7 @@ impl Protocol {
                 format!("a buffered send needs {len} bytes, and {free} of the {room} attached are free");
             return Err(Error::new(Class::Buffer, message));
         }
-        if !self.send_now(network, peer, envelope, buffer) {
+        if !self.send_now::<false>(network, peer, envelope, buffer) {
             self.start_copy(network, peer, envelope, buffer, Mode::Buffered, true).map(drop)?;
         }
         Ok(())
@@ -142,9 +153,17 @@ impl Protocol {
 
     /// Sends a queued message, or its announcement. Returns `false` if it must be retried.
     fn post_message(&mut self, network: &mut Network, rank: Rank, limits: Limits, index: u32) -> bool {
-        let (envelope, mode) = (self.requests.slot(index).envelope, self.requests.transit(index).mode);
+        let envelope = self.requests.slot(index).envelope;
+        let Transit { mode, in_burst, .. } = *self.requests.transit(index);
         let view = self.requests.view(index);
         let (len, memory) = (view.span.len, view.whole());
+        let limits = match memory {
+            Some(memory) if len > limits.slice && network.can_map(rank, memory) => {
+                Limits { eager: 0, ..limits }
+            }
+            _ if in_burst => Limits { slice: limits.packet, ..limits },
+            _ => limits,
+        };
         let peer = self.peers.get(rank);
         let eager = len <= limits.eager && len + OVERHEAD <= peer.credit;
         let awaits_match = !eager || mode == Mode::Synchronous;

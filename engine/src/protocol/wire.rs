@@ -127,24 +127,51 @@ pub fn send_with<T: Pod>(
     network: &mut Network,
     peer: Rank,
     head: T,
-    (source, offset, len): (View<'_>, usize, usize),
+    part: (View<'_>, usize, usize),
     more: bool,
 ) -> bool {
-    network.send(
+    network.send(peer, size_of::<T>() + part.2, more, filler(head, part))
+}
+
+/// The longest message that [`send_tiny`] takes.
+pub const TINY_MESSAGE: usize = weft_fabrics::shm::TINY_PACKET - PACKET_HEADER;
+
+/// Sends a whole message in one cache line, if `peer` is on this node and has room, and then `admit` agrees.
+#[inline(always)]
+pub fn send_tiny(
+    network: &mut Network,
+    peer: Rank,
+    envelope: Envelope,
+    source: View<'_>,
+    admit: impl FnOnce() -> bool,
+) -> bool {
+    let fill = filler(envelope, (source, 0, source.span.len));
+    network.send_tiny(
         peer,
-        size_of::<T>() + len,
-        more,
+        PACKET_HEADER + source.span.len,
         #[inline(always)]
         |slot| {
-            // SAFETY: the fabric lends as many bytes as were asked for, and nothing else uses them.
-            let payload = unsafe {
-                NonNull::slice_from_raw_parts(slot.add(size_of::<T>()).cast::<MaybeUninit<u8>>(), len)
-                    .as_mut()
-            };
-            source.pack(offset, payload);
-            // The head goes last: in a ring, the receiver is already reading its line.
-            // SAFETY: as above.
-            unsafe { slot.cast().write_unaligned(head) };
+            let admitted = admit();
+            if admitted {
+                fill(slot);
+            }
+            admitted
         },
     )
+}
+
+/// Writes `head` and `len` bytes of `source` to a slot of just that size.
+#[inline(always)]
+fn filler<T: Pod>(head: T, (source, offset, len): (View<'_>, usize, usize)) -> impl FnOnce(NonNull<u8>) {
+    #[inline(always)]
+    move |slot| {
+        // SAFETY: the fabric lends as many bytes as were asked for, and nothing else uses them.
+        let payload = unsafe {
+            NonNull::slice_from_raw_parts(slot.add(size_of::<T>()).cast::<MaybeUninit<u8>>(), len).as_mut()
+        };
+        source.pack(offset, payload);
+        // The head goes last: in a ring, the receiver is already reading its line.
+        // SAFETY: as above.
+        unsafe { slot.cast().write_unaligned(head) };
+    }
 }

@@ -9,7 +9,7 @@ use super::{Engine, LaneGuard};
 use crate::Lane;
 
 /// Polls between looks at the clock.
-const SPINS: u32 = 128;
+const SPINS: u32 = 64;
 const YIELD_AFTER: Duration = Duration::from_micros(50);
 /// Long enough that waking, which takes tens of microseconds, adds little to the wait.
 const SLEEP_AFTER: Duration = Duration::from_millis(2);
@@ -53,6 +53,7 @@ impl Engine {
                 patience = Patience::default();
             } else {
                 patience.polls += 1;
+                weft_fabrics::relax();
             }
             if patience.polls >= self.spins || !lane.is_biased() || self.needs_care(&lane) {
                 lane = self.pause(lane, &mut patience);

@@ -18,7 +18,7 @@ pub const PRIVATE: u64 = 0;
 const SHORTEST_SPLIT: usize = 32 << 10;
 /// Below this, the system call and its page pinning always lose to the pool.
 const SHORTEST_ATTACH: usize = 256 << 10;
-/// One large message in this many goes the slower way, to notice when that changes.
+/// One large message in this many goes the slower way, to notice when that changes; at first, more do.
 const TRIAL_PERIOD: u32 = 128;
 
 pub struct Direct {
@@ -27,17 +27,19 @@ pub struct Direct {
     views: Vec<MmapRaw>,
     /// `None` until it has been tried.
     pid: Option<Option<libc::pid_t>>,
-    pub pool_cost: Cost,
+    pool_cost: Cost,
+    /// Whether to time the next full packet from the pool, because the last large message went by attach.
+    pool_cost_is_stale: bool,
     attach_cost: Cost,
     large_messages: u32,
 }
 
 /// Seconds per byte. It follows faster samples at once and slower ones gradually, since noise only slows.
 #[derive(Default, Clone, Copy)]
-pub struct Cost(Option<f32>);
+struct Cost(Option<f32>);
 
 impl Cost {
-    pub fn record(&mut self, time: Duration, len: usize) {
+    fn record(&mut self, time: Duration, len: usize) {
         let sample = time.as_secs_f32() / len as f32;
         self.0 = Some(self.0.map_or(sample, |known| sample.min(known * 1.25)));
     }
@@ -51,6 +53,7 @@ impl Direct {
             views: Vec::new(),
             pid: None,
             pool_cost: unknown,
+            pool_cost_is_stale: true,
             attach_cost: unknown,
             large_messages: 0,
         }
@@ -72,10 +75,25 @@ impl Direct {
 
     fn prefers_attach(&mut self) -> bool {
         self.large_messages = self.large_messages.wrapping_add(1);
-        let Some(pool) = self.pool_cost.0 else { return false };
+        // The pool's first round meets fresh pages, and says nothing of its speed.
+        let Some(pool) = self.pool_cost.0.filter(|_| self.large_messages > 8) else { return false };
         let Some(attach) = self.attach_cost.0 else { return true };
+        let is_trial =
+            self.large_messages.is_power_of_two() || self.large_messages.is_multiple_of(TRIAL_PERIOD);
         // With attach each core copies half of the message; through the pool each copies all of it.
-        (attach / 2.0 < pool) != self.large_messages.is_multiple_of(TRIAL_PERIOD)
+        let chosen = (attach / 2.0 < pool) != is_trial;
+        self.pool_cost_is_stale |= chosen;
+        chosen
+    }
+
+    /// Whether to time the copy of a full packet out of the pool.
+    pub fn wants_sample(&self, packets_read: u64) -> bool {
+        self.pool_cost_is_stale || packets_read.is_multiple_of(29)
+    }
+
+    pub fn record_pooled(&mut self, time: Duration, len: usize) {
+        self.pool_cost.record(time, len);
+        self.pool_cost_is_stale = false;
     }
 
     /// Maps part of the peer's heap, by its offset in the node's file.
@@ -160,7 +178,8 @@ mod tests {
         for (attach_micros, attach_wins) in [(15, true), (30, false)] {
             let mut direct = Direct::new(0);
             direct.pool_cost.record(Duration::from_micros(10), 1 << 20);
-            assert!(direct.prefers_attach(), "an unmeasured way gets a trial");
+            assert!((0..16).any(|_| direct.prefers_attach()), "an unmeasured way gets a trial");
+            direct.large_messages = 1000;
             direct.attach_cost.record(Duration::from_micros(attach_micros), 1 << 20);
             direct.attach_cost.record(Duration::from_secs(1), 1 << 20);
             assert_eq!((0..TRIAL_PERIOD).filter(|_| direct.prefers_attach() != attach_wins).count(), 1);

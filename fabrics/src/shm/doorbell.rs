@@ -72,7 +72,7 @@ mod tests {
                 asleep: Apart::default(),
                 callers: Default::default(),
             });
-            let (mut producer, consumer) = ends(2);
+            let (consumer, mut producer) = ends(2);
             let theirs = bell.clone();
             let sender = loom::thread::spawn(move || {
                 producer.reserve().unwrap();

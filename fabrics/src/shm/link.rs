@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::direct::Direct;
-use super::pool::{Holds, LONGEST_PACKET, POOL_BYTES, Pool};
-use super::ring::{CELL_BYTES, Consumer, Producer};
+use super::pool::{Holds, LONGEST_PACKET, Pool};
+use super::ring::{Arrived, CELL_BYTES, End};
+use super::tray::Trays;
 use crate::{Rank, Sink};
 
 /// How closely this rank follows a peer's ring.
@@ -20,79 +21,125 @@ pub enum Attention {
     Cooling(Instant),
 }
 
+/// The size in the stamp of a cell that holds a [`Pooled`].
+pub const POOLED: usize = CELL_BYTES + 1;
+
+/// Where in the segment a packet lies.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Pooled {
+    pub offset: usize,
+    pub len: u32,
+    /// Non-zero if the block is a tray, which the receiver keeps.
+    pub is_tray: u32,
+}
+
 pub struct Link {
-    pub out: Producer,
-    pub inn: Consumer,
-    /// The peer's pool.
-    pub pool: NonNull<u8>,
+    pub end: End,
+    /// The part of the segment that holds every member's pool and trays, from its start.
+    pub blocks: NonNull<[u8]>,
+    pub reserved: Pooled,
     pub rank: Rank,
     pub member: usize,
     pub holds: Holds,
     /// Whether the link is in the list of those that hold pool blocks.
     pub listed: bool,
     pub attention: Attention,
-    pub position_at_sweep: u32,
+    pub read_at_sweep: u64,
     pub direct: Direct,
 }
 
 impl Link {
-    /// The next packet from the peer, which stays until the ring advances.
+    /// The bytes of a packet from the peer, which stay until the ring advances.
     #[inline(always)]
-    pub fn peek(&self) -> Option<&[u8]> {
-        let (body, len) = self.inn.peek()?;
-        // SAFETY: a published cell holds the packet, or its offset in the peer's pool, which is checked.
+    pub fn bytes(&self, packet: Arrived) -> &[u8] {
+        // SAFETY: a published cell holds the packet, or its place in the peer's pool, which is checked.
         // The peer leaves both alone until the ring advances.
         unsafe {
-            if len <= CELL_BYTES {
-                return Some(std::slice::from_raw_parts(body, len));
+            if packet.size <= CELL_BYTES {
+                return std::slice::from_raw_parts(packet.body(), packet.size);
             }
-            let offset = body.cast::<u32>().read() as usize;
-            assert!(offset + len <= POOL_BYTES, "a node peer has overwritten its ring");
-            Some(std::slice::from_raw_parts(self.pool.add(offset).as_ptr(), len))
+            let Pooled { offset, len, .. } = packet.body().cast::<Pooled>().read();
+            assert!(
+                offset.saturating_add(len as usize) <= self.blocks.len(),
+                "a node peer has overwritten its ring"
+            );
+            std::slice::from_raw_parts(self.blocks.cast().add(offset).as_ptr(), len as usize)
         }
+    }
+
+    /// Finishes with a packet.
+    #[inline(always)]
+    pub fn advance(&mut self, packet: Arrived, trays: &mut Trays) {
+        if packet.size > CELL_BYTES {
+            // SAFETY: as in `bytes`.
+            let Pooled { offset, is_tray, .. } = unsafe { packet.body().cast::<Pooled>().read() };
+            if is_tray != 0 {
+                assert!(offset.saturating_add(LONGEST_PACKET) <= self.blocks.len());
+                trays.held.push(offset);
+            }
+        }
+        self.end.advance(packet);
     }
 
     /// Delivers a bounded batch of packets. Returns whether there was any.
     #[inline(always)]
-    pub fn drain<S: Sink + ?Sized>(&mut self, sink: &mut S) -> bool {
-        // Counted in cells. A long batch would starve this rank's own sends.
-        const BATCH: usize = 2048;
-        let mut spent = 0;
-        while let Some(packet) = self.peek() {
-            spent += 16 + packet.len() / 64;
-            let timed = packet.len() == LONGEST_PACKET && self.inn.position() % 61 == 3;
-            let go_on = if timed { self.deliver_timed(sink) } else { sink.packet(self.rank, packet) };
-            self.inn.advance();
-            if !go_on || spent >= BATCH {
+    pub fn drain<S: Sink + ?Sized>(&mut self, sink: &mut S, trays: &mut Trays) -> bool {
+        self.end.peek().inspect(|_| self.deliver_batch(sink, trays)).is_some()
+    }
+
+    #[inline(never)]
+    fn deliver_batch<S: Sink + ?Sized>(&mut self, sink: &mut S, trays: &mut Trays) {
+        // In cache lines. A long batch would starve this rank's own sends.
+        const BATCH: isize = 2048;
+        const PER_PACKET: isize = 8;
+        let mut left = BATCH;
+        while left > 0
+            && let Some(packet) = self.end.peek()
+        {
+            let go_on;
+            self.end.prefetch();
+            if packet.size <= CELL_BYTES {
+                left -= PER_PACKET;
+                go_on = sink.packet(self.rank, self.bytes(packet));
+                self.end.advance(packet);
+            } else {
+                let bytes = self.bytes(packet);
+                left -= PER_PACKET + bytes.len() as isize / 64;
+                let timed =
+                    bytes.len() == LONGEST_PACKET && self.direct.wants_sample(self.end.packets_read());
+                go_on = if timed { self.deliver_timed(packet, sink) } else { sink.packet(self.rank, bytes) };
+                self.advance(packet, trays);
+            }
+            if !go_on {
                 break;
             }
         }
-        spent != 0
     }
 
     #[cold]
-    fn deliver_timed<S: Sink + ?Sized>(&mut self, sink: &mut S) -> bool {
+    fn deliver_timed<S: Sink + ?Sized>(&mut self, packet: Arrived, sink: &mut S) -> bool {
         let start = Instant::now();
-        let go_on = self.peek().is_some_and(|packet| sink.packet(self.rank, packet));
-        self.direct.pool_cost.record(start.elapsed(), LONGEST_PACKET);
+        let go_on = sink.packet(self.rank, self.bytes(packet));
+        self.direct.record_pooled(start.elapsed(), LONGEST_PACKET);
         go_on
     }
 
     /// Frees the blocks of this rank's pool that the peer has read.
     pub fn reclaim(&mut self, pool: &mut Pool) {
-        self.out.refresh();
-        pool.reclaim(&mut self.holds, |until| self.out.is_consumed(until));
+        self.end.refresh();
+        pool.reclaim(&mut self.holds, |until| self.end.is_consumed(until));
     }
 
     /// Says whether the peer sleeps for lack of room, once per sleep.
     #[inline(always)]
     pub fn take_starved(&self) -> bool {
-        let starved = &self.inn.ring.control().starved.0;
+        let starved = &self.end.inn.control().starved.0;
         starved.load(Relaxed) != 0 && starved.swap(0, Relaxed) != 0
     }
 
     pub fn set_attention(&mut self, attention: Attention) {
         self.attention = attention;
-        self.inn.ring.control().watched.0.store(u32::from(attention == Attention::Watched), Relaxed);
+        self.end.inn.control().watched.0.store(u32::from(attention == Attention::Watched), Relaxed);
     }
 }

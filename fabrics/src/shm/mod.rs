@@ -10,6 +10,7 @@ mod pool;
 mod ring;
 mod segment;
 mod sync;
+mod tray;
 mod watch;
 
 use std::io;
@@ -20,15 +21,20 @@ use std::sync::atomic::Ordering::Release;
 
 use self::direct::{Direct, PRIVATE};
 use self::doorbell::Doorbell;
-use self::link::{Attention, Link};
+use self::link::{Attention, Link, POOLED, Pooled};
 pub use self::node::{Gathering, Node};
-use self::pool::{BLOCK_BYTES, LONGEST_PACKET, Pool};
-use self::ring::{CELL_BYTES, Consumer, Producer};
+use self::pool::{BLOCK_BYTES, LEAD, LONGEST_PACKET, Pool};
+use self::ring::{CELL_BYTES, End};
 use self::segment::Segment;
+use self::tray::{TRAYS, Trays};
 use crate::fork::Private;
 use crate::{Access, Fabric, Fault, Job, Limits, Post, Rank, Region, Sink, Transfer};
 
-const LIMITS: Limits = Limits { packet: LONGEST_PACKET, eager: 16 << 10, stream: usize::MAX, slice: 4 << 10 };
+/// The longest packet that shares a cache line with its ready flag.
+pub const TINY_PACKET: usize = CELL_BYTES;
+
+const LIMITS: Limits =
+    Limits { packet: LONGEST_PACKET, eager: 256 << 10, stream: usize::MAX, slice: 16 << 10 };
 
 pub struct Shm {
     /// By rank, made on first use.
@@ -38,7 +44,8 @@ pub struct Shm {
     polls: u32,
     doorbell: NonNull<Doorbell>,
     pool: Pool,
-    pool_base: NonNull<u8>,
+    pool_start: usize,
+    trays: Trays,
     /// The ranks that may hold blocks of the pool.
     holders: Vec<Rank>,
     /// The ranks whose reading would let a refused packet through, since the last poll.
@@ -74,7 +81,8 @@ impl Shm {
             polls: 0,
             doorbell: NonNull::from(&mailbox.doorbell),
             pool: Pool::new(),
-            pool_base: segment.at(segment.pool_offset(member)),
+            pool_start: segment.pool_offset(member),
+            trays: Trays::default(),
             holders: Vec::new(),
             awaited: Vec::new(),
             fault: None,
@@ -106,52 +114,64 @@ impl Shm {
             let rings =
                 unsafe { (self.segment.ring(self.member, member), self.segment.ring(member, self.member)) };
             self.links[peer as usize] = Some(Box::new(Link {
-                out: Producer::new(rings.0.map_err(shortage)?),
-                inn: Consumer::new(rings.1.map_err(shortage)?),
-                pool: self.segment.at(self.segment.pool_offset(member)),
+                end: End::new(rings.0.map_err(shortage)?, rings.1.map_err(shortage)?, self.member < member),
+                blocks: self.segment.blocks(),
+                reserved: Pooled::default(),
                 rank: peer,
                 member,
                 holds: Default::default(),
                 listed: false,
                 attention: Attention::Idle,
-                position_at_sweep: 0,
+                read_at_sweep: 0,
                 direct: Direct::new(member),
             }));
         }
         Ok(linked(&mut self.links, peer))
     }
 
-    /// Sends a packet that `fill` writes. Returns `false` if there is no room yet.
+    /// See [`crate::Network::send_tiny`].
     #[inline(always)]
-    pub(crate) fn send(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>)) -> bool {
-        let link = linked(&mut self.links, peer);
-        if len <= CELL_BYTES
-            && let Some(cell) = link.out.reserve()
-        {
-            fill(cell);
-            if !link.out.publish(len as u32) {
-                self.ring_doorbell(peer);
-            }
-            return true;
+    pub(crate) fn send_tiny(
+        &mut self,
+        peer: Rank,
+        len: usize,
+        fill: impl FnOnce(NonNull<u8>) -> bool,
+    ) -> bool {
+        assert!(len <= TINY_PACKET);
+        let Some(Some(link)) = self.links.get_mut(peer as usize) else { return false };
+        let Some(cell) = link.end.reserve_known() else { return false };
+        if !fill(cell) {
+            return false;
         }
-        let Some(slot) = self.reserve(peer, len) else { return false };
-        fill(slot);
-        self.commit(peer, len, false);
+        if !link.end.publish(len) {
+            self.ring_doorbell(peer);
+        }
         true
+    }
+
+    /// Puts another of this member's trays into use, if it has one left.
+    #[cold]
+    fn issue_tray(&mut self) {
+        let offset = self.segment.tray_offset(self.member, self.trays.issued);
+        self.trays.issued += 1;
+        // Without memory for a tray there is still the pool, which reports a shortage.
+        if self.segment.provide(offset, BLOCK_BYTES).is_ok() {
+            self.trays.held.push(offset + LEAD);
+        }
     }
 
     /// Finds the pool another block for a packet to `peer`.
     #[cold]
     fn turn_pool(&mut self, peer: Rank) -> bool {
         let link = linked(&mut self.links, peer);
-        if link.holds.is_at_share() || !self.pool.has_free_block() {
+        if link.holds.is_at_share() || self.pool.needs_reclaim() {
             link.reclaim(&mut self.pool);
         }
         if link.holds.is_at_share() {
             self.await_reader(peer);
             return false;
         }
-        if !self.pool.has_free_block() {
+        if self.pool.needs_reclaim() {
             self.holders.retain(|&holder| {
                 let link = linked(&mut self.links, holder);
                 link.reclaim(&mut self.pool);
@@ -159,8 +179,7 @@ impl Shm {
                 link.listed
             });
         }
-        let start = self.segment.pool_offset(self.member);
-        let turned = self.pool.turn(|offset| self.segment.provide(start + offset, BLOCK_BYTES));
+        let turned = self.pool.turn(|offset| self.segment.provide(self.pool_start + offset, BLOCK_BYTES));
         let turned = turned.unwrap_or_else(|error| {
             self.fault = Some(shortage(error));
             false
@@ -177,13 +196,20 @@ impl Shm {
     pub(crate) fn take_next(
         &mut self,
         peer: Rank,
-        spins: u32,
+        mut spins: u32,
         take: impl FnOnce(&[u8]) -> bool,
     ) -> Option<bool> {
         let link = self.links.get_mut(peer as usize)?.as_deref_mut()?;
-        let taken = take((0..=spins).find_map(|_| link.peek())?);
+        let packet = loop {
+            if let Some(packet) = link.end.peek() {
+                break packet;
+            }
+            spins = spins.checked_sub(1)?;
+            crate::relax();
+        };
+        let taken = take(link.bytes(packet));
         if taken {
-            link.inn.advance();
+            link.advance(packet, &mut self.trays);
             if link.take_starved() {
                 self.wake(peer);
             }
@@ -224,37 +250,50 @@ impl Fabric for Shm {
         self.link(peer).map(|_| LIMITS)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, peer: Rank, len: usize) -> Option<NonNull<u8>> {
+        assert!(len <= LONGEST_PACKET);
         loop {
             let link = linked(&mut self.links, peer);
-            let Some(cell) = link.out.reserve() else {
+            let Some(cell) = link.end.reserve() else {
                 self.await_reader(peer);
                 return None;
             };
             if len <= CELL_BYTES {
                 return Some(cell);
             }
-            if let Some(offset) = self.pool.take(len, &mut link.holds, link.out.position().wrapping_add(1)) {
+            let (offset, is_tray) = if let Some(tray) = self.trays.held.pop() {
+                (tray, 1)
+            } else if self.trays.issued < TRAYS {
+                self.issue_tray();
+                continue;
+            } else if let Some(offset) = self.pool.take(len, &mut link.holds, link.end.after_next()) {
                 if !std::mem::replace(&mut link.listed, true) {
                     self.holders.push(peer);
                 }
-                // SAFETY: the cell is reserved, and the pool keeps its offsets inside its memory.
-                unsafe {
-                    cell.cast().write(offset as u32);
-                    return Some(self.pool_base.add(offset));
-                }
-            }
-            assert!(len <= LONGEST_PACKET);
-            if !self.turn_pool(peer) {
+                (self.pool_start + offset, 0)
+            } else if self.turn_pool(peer) {
+                continue;
+            } else {
                 return None;
-            }
+            };
+            // The cell is written only at the commit, since the receiver would take its line back meanwhile.
+            link.reserved = Pooled { offset, len: len as u32, is_tray };
+            // SAFETY: pools and trays lie inside the blocks.
+            return Some(unsafe { link.blocks.cast().add(offset) });
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, peer: Rank, len: usize, _more: bool) {
-        if !linked(&mut self.links, peer).out.publish(len as u32) {
+        let link = linked(&mut self.links, peer);
+        if len > CELL_BYTES
+            && let Some(cell) = link.end.reserve_known()
+        {
+            // SAFETY: the cell is reserved.
+            unsafe { cell.cast().write(link.reserved) };
+        }
+        if !link.end.publish(len.min(POOLED)) {
             self.ring_doorbell(peer);
         }
     }

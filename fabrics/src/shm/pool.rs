@@ -3,17 +3,23 @@
 
 use std::collections::VecDeque;
 
+use super::ring::Position;
 use crate::PACKET_HEADER;
 
 const LINE: usize = 64;
-pub const LONGEST_PACKET: usize = PACKET_HEADER + (16 << 10);
-pub const BLOCK_BYTES: usize = 4 * LONGEST_PACKET.next_multiple_of(LINE);
+pub const LONGEST_PACKET: usize = PACKET_HEADER + (64 << 10);
+pub const BLOCK_BYTES: usize = (LEAD + LONGEST_PACKET).next_multiple_of(4096);
+/// Where a block's first packet starts. Its payload is then on a line, and half a page from where large
+/// buffers start: a copy is slow when its target lies a little past its source, modulo a page.
+pub const LEAD: usize = 2048 - PACKET_HEADER;
 pub const BLOCKS: usize = 32;
+/// The most blocks that one receiver may hold.
+const SHARE: usize = BLOCKS * 3 / 4;
 pub const POOL_BYTES: usize = BLOCKS * BLOCK_BYTES;
 
 /// The blocks that one receiver has yet to read, each with the ring position that frees it.
 #[derive(Default)]
-pub struct Holds(VecDeque<(u8, u32)>);
+pub struct Holds(VecDeque<(u8, Position)>);
 
 pub struct Pool {
     /// How many receivers hold each block; being filled counts as one.
@@ -33,7 +39,7 @@ impl Holds {
 
     /// A receiver that has stopped reading must leave blocks for the others.
     pub fn is_at_share(&self) -> bool {
-        self.0.len() >= BLOCKS * 3 / 4
+        self.0.len() >= SHARE
     }
 }
 
@@ -51,7 +57,7 @@ impl Pool {
 
     /// Takes room in the current block for a packet that is read once the ring reaches `until`.
     #[inline]
-    pub fn take(&mut self, len: usize, holds: &mut Holds, until: u32) -> Option<usize> {
+    pub fn take(&mut self, len: usize, holds: &mut Holds, until: Position) -> Option<usize> {
         // A long packet's payload starts on a line; a short one is better off touching fewer lines.
         let start = self.next + if len >= 1024 { LINE - PACKET_HEADER } else { 0 };
         if start + len > self.end {
@@ -70,7 +76,7 @@ impl Pool {
     }
 
     /// Frees what a receiver has read.
-    pub fn reclaim(&mut self, holds: &mut Holds, is_read: impl Fn(u32) -> bool) {
+    pub fn reclaim(&mut self, holds: &mut Holds, is_read: impl Fn(Position) -> bool) {
         while let Some(&(block, until)) = holds.0.front()
             && is_read(until)
         {
@@ -86,8 +92,9 @@ impl Pool {
         }
     }
 
-    pub fn has_free_block(&self) -> bool {
-        !self.free.is_empty()
+    /// Asking receivers what they have read stalls the sender, so several blocks take turns before it asks.
+    pub fn needs_reclaim(&self) -> bool {
+        self.free.is_empty() && usize::from(self.fresh) >= SHARE
     }
 
     /// Moves on to another block, if there is one. `provide` backs a new block's offset with memory.
@@ -105,8 +112,8 @@ impl Pool {
             self.release(full);
         }
         self.holders[usize::from(block)] = 1;
-        self.next = usize::from(block) * BLOCK_BYTES;
-        self.end = self.next + BLOCK_BYTES;
+        let start = usize::from(block) * BLOCK_BYTES;
+        (self.next, self.end) = (start + LEAD / LINE * LINE, start + BLOCK_BYTES);
         Ok(true)
     }
 }
@@ -119,13 +126,13 @@ mod tests {
     fn unread_packets_never_overlap() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut pool = Pool::new();
-        let mut receivers: [(Holds, VecDeque<std::ops::Range<usize>>, u32); 3] = Default::default();
+        let mut receivers: [(Holds, VecDeque<std::ops::Range<usize>>, Position); 3] = Default::default();
         let mut refused = 0;
         for _ in 0..20_000 {
             let (holds, unread, sent) = &mut receivers[random.usize(..3)];
-            if random.u8(..100) < 2 {
+            if random.u8(..100) < 8 {
                 unread.drain(..random.usize(..=unread.len()));
-                pool.reclaim(holds, |until| until <= *sent - unread.len() as u32);
+                pool.reclaim(holds, |until| until <= *sent - unread.len() as u64);
                 continue;
             }
             let len = random.usize(57..=LONGEST_PACKET);

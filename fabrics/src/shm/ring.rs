@@ -1,4 +1,8 @@
-//! A queue of cache lines from one process to another. A packet and its ready flag share a line.
+//! Queues of cache lines between two processes, one each way. A packet and its ready flag share a line.
+//!
+//! The two also share one line, the *baton*. Whoever last read a packet from it sends its next packet
+//! there instead of in its ring. An answer thus goes into a line that has just arrived at its core, which
+//! saves one of the two trips that a line otherwise makes.
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -8,11 +12,17 @@ use super::sync::{AtomicU32, AtomicU64, UnsafeCell};
 /// The bytes that a cell holds.
 pub const CELL_BYTES: usize = 56;
 
+/// A packet's number, in steps of [`STEP`] from its direction's entry in [`FIRST`]. It never wraps.
+pub type Position = u64;
+/// The bits below this hold a packet's size in its stamp.
+const STEP: u64 = 64;
+/// Neither direction can take the other's stamp, or zeroed memory, for its own.
+const FIRST: [Position; 2] = [1 << 62, 1 << 63];
+
 /// The first word is always a stamp, so old payload can never look like one.
 #[repr(C, align(64))]
 #[cfg_attr(test, derive(Default))]
 pub struct Cell {
-    /// The position after this cell's in the low half, and the packet's length in the high half.
     stamp: AtomicU64,
     body: UnsafeCell<[u64; CELL_BYTES / 8]>,
 }
@@ -25,30 +35,30 @@ pub struct Apart<T>(pub T);
 #[repr(C)]
 #[cfg_attr(test, derive(Default))]
 pub struct Control {
-    consumed: Apart<AtomicU32>,
+    /// The position of the next packet to be read, or zero before the first.
+    consumed: Apart<AtomicU64>,
     /// Non-zero while the receiver polls this ring, so that the sender need not ring its doorbell.
     pub watched: Apart<AtomicU32>,
     /// Non-zero while the sender sleeps for lack of room.
     pub starved: Apart<AtomicU32>,
+    /// Only that of the first direction is used.
+    baton: Apart<Cell>,
 }
 
-/// One end's view of a ring.
+/// The memory of one direction.
 #[derive(Clone, Copy)]
 pub struct Ring {
     control: NonNull<Control>,
     cells: NonNull<Cell>,
-    mask: u32,
+    mask: u64,
 }
-
-// SAFETY: the memory is shared by design, and each end touches it only by the ring's protocol.
-unsafe impl Send for Ring {}
 
 impl Ring {
     /// # Safety
-    /// The memory starts zeroed, outlives the ring, and has one producer and one consumer.
+    /// The memory starts zeroed, outlives the ring, and belongs to one pair of [`End`]s.
     pub unsafe fn new(control: NonNull<Control>, cells: NonNull<[Cell]>) -> Self {
         assert!(cells.len().is_power_of_two());
-        Self { control, cells: cells.cast(), mask: cells.len() as u32 - 1 }
+        Self { control, cells: cells.cast(), mask: (cells.len() as u64 - 1) * STEP }
     }
 
     #[inline(always)]
@@ -58,93 +68,155 @@ impl Ring {
     }
 
     #[inline(always)]
-    fn cell(&self, position: u32) -> &Cell {
+    fn cell(&self, position: Position) -> NonNull<Cell> {
         // SAFETY: the mask keeps the index inside the cells promised to `new`.
-        unsafe { self.cells.add((position & self.mask) as usize).as_ref() }
+        unsafe { self.cells.byte_add((position & self.mask) as usize * (size_of::<Cell>() / STEP as usize)) }
+    }
+
+    fn span(&self) -> u64 {
+        self.mask + STEP
     }
 }
 
-pub struct Producer {
-    pub ring: Ring,
-    position: u32,
+/// One process's end of both directions.
+pub struct End {
+    pub out: Ring,
+    /// Where the next packet goes: its cell in the ring, or the baton.
+    next: NonNull<Cell>,
+    sent: Position,
     /// The first position not known to be free.
-    limit: u32,
+    limit: Position,
+    pub inn: Ring,
+    baton: NonNull<Cell>,
+    read: Position,
 }
 
-impl Producer {
-    pub fn new(ring: Ring) -> Self {
-        Self { ring, position: 0, limit: ring.mask + 1 }
-    }
+// SAFETY: the memory is shared by design, and each end touches it only by the ring's protocol.
+unsafe impl Send for End {}
 
-    /// The position that the consumer reaches once it has read all that is published.
+/// A packet that has arrived, and stays until [`End::advance`].
+#[derive(Clone, Copy)]
+pub struct Arrived {
+    cell: NonNull<Cell>,
+    /// What the sender gave to [`End::publish`].
+    pub size: usize,
+}
+
+impl Arrived {
     #[inline(always)]
-    pub fn position(&self) -> u32 {
-        self.position
+    fn at(place: NonNull<Cell>, position: Position) -> Option<Self> {
+        let size = cell(place).stamp.load(Acquire) ^ position;
+        (size < STEP).then_some(Self { cell: place, size: size as usize })
     }
 
-    /// Looks at how far the consumer has read. Returns whether it has moved since the last look.
+    #[inline(always)]
+    pub fn body(self) -> *const u8 {
+        cell(self.cell).body.with(|body| body.cast())
+    }
+}
+
+#[inline(always)]
+fn cell<'a>(cell: NonNull<Cell>) -> &'a Cell {
+    // SAFETY: every cell pointer in this file leads into memory promised to `Ring::new`.
+    unsafe { cell.as_ref() }
+}
+
+#[inline(always)]
+fn prefetch(line: *const u8) {
+    // SAFETY: a prefetch has no effect that a program can see, whatever the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+}
+
+impl End {
+    /// Exactly one of a pair's ends `leads`, and starts with the baton.
+    pub fn new(out: Ring, inn: Ring, leads: bool) -> Self {
+        let baton = NonNull::from(&if leads { &out } else { &inn }.control().baton.0);
+        let (sent, read) = (FIRST[usize::from(leads)], FIRST[usize::from(!leads)]);
+        let next = if leads { baton } else { out.cell(sent) };
+        Self { out, next, sent, limit: sent + out.span(), inn, baton, read }
+    }
+
+    /// The position that the other end reaches once it has read the next packet to be published.
+    #[inline(always)]
+    pub fn after_next(&self) -> Position {
+        self.sent + STEP
+    }
+
+    /// Looks at how far the other end has read. Returns whether it has moved since the last look.
     #[inline(always)]
     pub fn refresh(&mut self) -> bool {
-        let limit = self.ring.control().consumed.0.load(Acquire).wrapping_add(self.ring.mask + 1);
+        let limit = self.limit.max(self.out.control().consumed.0.load(Acquire) + self.out.span());
         std::mem::replace(&mut self.limit, limit) != limit
     }
 
-    /// Says whether, at the last look, the consumer was finished with every cell before `position`.
-    pub fn is_consumed(&self, position: u32) -> bool {
-        let unread = self.position.wrapping_sub(self.limit).wrapping_add(self.ring.mask + 1);
-        self.position.wrapping_sub(position) >= unread
+    /// Says whether, at the last look, the other end had reached `position`.
+    pub fn is_consumed(&self, position: Position) -> bool {
+        position + self.out.span() <= self.limit
     }
 
     /// Lends the next cell's body, unless the ring is full.
     #[inline(always)]
     pub fn reserve(&mut self) -> Option<NonNull<u8>> {
-        if self.position == self.limit && !self.refresh() {
+        if self.sent == self.limit {
+            self.refresh();
+        }
+        self.reserve_known()
+    }
+
+    /// Lends the next cell's body, if the ring had room at the last look.
+    #[inline(always)]
+    pub fn reserve_known(&mut self) -> Option<NonNull<u8>> {
+        if self.sent == self.limit {
             return None;
         }
-        Some(self.ring.cell(self.position).body.with_mut(|body| {
+        Some(cell(self.next).body.with_mut(|body| {
             // SAFETY: a field of a live cell is not null.
             unsafe { NonNull::new_unchecked(body.cast()) }
         }))
     }
 
-    /// Publishes the reserved cell. Returns whether the consumer is watching the ring.
+    /// Publishes the reserved cell with a `size` below 64. Returns whether the other end is watching.
     #[inline(always)]
-    pub fn publish(&mut self, len: u32) -> bool {
-        let next = self.position.wrapping_add(1);
-        self.ring.cell(self.position).stamp.store(u64::from(len) << 32 | u64::from(next), Release);
-        self.position = next;
-        self.ring.control().watched.0.load(Relaxed) != 0
-    }
-}
-
-pub struct Consumer {
-    pub ring: Ring,
-    position: u32,
-}
-
-impl Consumer {
-    pub fn new(ring: Ring) -> Self {
-        Self { ring, position: 0 }
+    pub fn publish(&mut self, size: usize) -> bool {
+        debug_assert!(size < STEP as usize);
+        cell(self.next).stamp.store(self.sent | size as u64, Release);
+        self.sent += STEP;
+        self.next = self.out.cell(self.sent);
+        self.out.control().watched.0.load(Relaxed) != 0
     }
 
-    pub fn position(&self) -> u32 {
-        self.position
+    /// A number that changes whenever a packet is read.
+    pub fn packets_read(&self) -> u64 {
+        self.read / STEP
     }
 
-    /// The next cell's body and its packet's length.
     #[inline(always)]
-    pub fn peek(&self) -> Option<(*const u8, usize)> {
-        let cell = self.ring.cell(self.position);
-        let stamp = cell.stamp.load(Acquire);
-        (stamp as u32 == self.position.wrapping_add(1))
-            .then(|| (cell.body.with(|body| body.cast()), (stamp >> 32) as usize))
+    pub fn peek(&self) -> Option<Arrived> {
+        match Arrived::at(self.inn.cell(self.read), self.read) {
+            None => Arrived::at(self.baton, self.read),
+            found => found,
+        }
     }
 
-    /// Hands the peeked cell back to the producer.
+    /// Starts to fetch a cell that a burst of packets will soon reach.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        self.position = self.position.wrapping_add(1);
-        self.ring.control().consumed.0.store(self.position, Release);
+    pub fn prefetch(&self) {
+        prefetch(self.inn.cell(self.read + 8 * STEP).as_ptr().cast());
+    }
+
+    /// Finishes with the packet last peeked. No cell may be reserved.
+    #[inline(always)]
+    pub fn advance(&mut self, packet: Arrived) {
+        if packet.cell == self.baton {
+            self.next = self.baton;
+        }
+        self.read += STEP;
+        self.inn.control().consumed.0.store(self.read, Release);
     }
 }
 
@@ -152,45 +224,68 @@ impl Consumer {
 pub(super) mod tests {
     use super::*;
 
-    /// Both ends of a ring in leaked memory.
-    pub fn ends(cells: usize) -> (Producer, Consumer) {
-        let cells = Vec::from_iter((0..cells).map(|_| Cell::default())).leak();
-        // SAFETY: the memory is zeroed and never freed.
-        let ring = unsafe { Ring::new(Box::leak(Box::<Control>::default()).into(), cells.into()) };
-        (Producer::new(ring), Consumer::new(ring))
+    /// A pair of ends in leaked memory.
+    pub fn ends(cells: usize) -> (End, End) {
+        let [there, back] = [(); 2].map(|()| {
+            let cells = Vec::from_iter((0..cells).map(|_| Cell::default())).leak();
+            // SAFETY: the memory is zeroed and never freed.
+            unsafe { Ring::new(Box::leak(Box::<Control>::default()).into(), cells.into()) }
+        });
+        (End::new(there, back, true), End::new(back, there, false))
     }
 
-    fn push(producer: &mut Producer, value: u64) -> bool {
-        let Some(body) = producer.reserve() else { return false };
+    fn push(end: &mut End, value: u64) -> bool {
+        let Some(body) = end.reserve() else { return false };
         // SAFETY: the cell is reserved.
         unsafe { body.cast().write(value) };
-        producer.publish(8);
+        end.publish(8);
         true
     }
 
-    fn pop(consumer: &mut Consumer) -> Option<u64> {
-        let (body, len) = consumer.peek()?;
-        assert_eq!(len, 8);
+    fn pop(end: &mut End) -> Option<u64> {
+        let packet = end.peek()?;
+        assert_eq!(packet.size, 8);
         // SAFETY: the cell is published.
-        let value = unsafe { body.cast::<u64>().read() };
-        consumer.advance();
+        let value = unsafe { packet.body().cast::<u64>().read() };
+        end.advance(packet);
         Some(value)
     }
 
     #[cfg(not(loom))]
     #[test]
-    fn positions_wrap_without_losing_a_cell() {
-        let (mut producer, mut consumer) = ends(4);
-        let start = u32::MAX - 7;
-        (producer.position, producer.limit, consumer.position) = (start, start + 4, start);
-        consumer.ring.control().consumed.0.store(start, Relaxed);
-        for lap in 0..5 {
-            assert!((0..4).all(|cell| push(&mut producer, lap * 4 + cell)));
-            assert!(!push(&mut producer, 0));
-            assert!(!producer.is_consumed(producer.position()));
-            assert!((0..4).all(|cell| pop(&mut consumer) == Some(lap * 4 + cell)));
-            assert_eq!(pop(&mut consumer), None);
-            assert!(producer.refresh() && producer.is_consumed(producer.position()));
+    fn both_directions_behave_as_bounded_queues() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut pair = <[End; 2]>::from(ends(4));
+        let mut queues = [(); 2].map(|()| std::collections::VecDeque::new());
+        let mut by_baton = 0;
+        for value in 0..10_000 {
+            let side = random.usize(..2);
+            if random.bool() {
+                by_baton += usize::from(pair[side].next == pair[side].baton);
+                let until = pair[side].after_next();
+                assert_eq!(push(&mut pair[side], value), queues[side].len() < 4);
+                if queues[side].len() < 4 {
+                    queues[side].push_back((value, until));
+                }
+            } else if let Some((value, until)) = queues[side].pop_front() {
+                pair[side].refresh();
+                assert!(!pair[side].is_consumed(until));
+                assert_eq!(pop(&mut pair[1 - side]), Some(value));
+                assert!(pair[side].refresh() && pair[side].is_consumed(until));
+            } else {
+                assert_eq!(pop(&mut pair[1 - side]), None);
+            }
+        }
+        assert!((100..4000).contains(&by_baton), "{by_baton} packets went by the baton");
+    }
+
+    #[cfg(loom)]
+    fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+        loop {
+            match attempt() {
+                Some(value) => return value,
+                None => loom::thread::yield_now(),
+            }
         }
     }
 
@@ -198,24 +293,30 @@ pub(super) mod tests {
     #[test]
     fn loom_cells_arrive_in_order_and_are_not_reused_early() {
         loom::model(|| {
-            let (mut producer, mut consumer) = ends(2);
+            let (mut receiver, mut sender) = ends(2);
             let sender = loom::thread::spawn(move || {
-                for value in 1..=4 {
-                    while !push(&mut producer, value) {
-                        loom::thread::yield_now();
-                    }
+                (1..=4).for_each(|value| until(|| push(&mut sender, value).then_some(())));
+            });
+            (1..=4).for_each(|value| assert_eq!(until(|| pop(&mut receiver)), value));
+            sender.join().unwrap();
+        });
+    }
+
+    #[cfg(loom)]
+    #[test]
+    fn loom_the_baton_has_one_writer_at_a_time() {
+        loom::model(|| {
+            let (mut first, mut second) = ends(2);
+            let echo = loom::thread::spawn(move || {
+                for _ in 0..2 {
+                    let value = until(|| pop(&mut second));
+                    assert!(push(&mut second, value));
                 }
             });
-            for value in 1..=4 {
-                let got = std::iter::repeat_with(|| pop(&mut consumer)).find_map(|got| {
-                    got.or_else(|| {
-                        loom::thread::yield_now();
-                        None
-                    })
-                });
-                assert_eq!(got, Some(value));
-            }
-            sender.join().unwrap();
+            assert!(push(&mut first, 1) && push(&mut first, 2));
+            (1..=2).for_each(|value| assert_eq!(until(|| pop(&mut first)), value));
+            assert!(push(&mut first, 3));
+            echo.join().unwrap();
         });
     }
 }

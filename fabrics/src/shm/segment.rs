@@ -10,8 +10,12 @@ use memmap2::{Advice, MmapRaw};
 use super::doorbell::Doorbell;
 use super::file::SharedFile;
 use super::node::{Node, ROSTER_BYTES};
-use super::pool::POOL_BYTES;
+use super::pool::{BLOCK_BYTES, POOL_BYTES};
 use super::ring::{Cell, Control, Ring};
+use super::tray::TRAYS;
+
+/// A member's pool, then its trays.
+const BLOCKS_BYTES: usize = POOL_BYTES + TRAYS * BLOCK_BYTES;
 
 #[repr(C)]
 pub struct Mailbox {
@@ -33,7 +37,7 @@ impl Segment {
         let members = node.members.len();
         // Rings shrink as members grow, since an all-to-all touches one per pair.
         let cells = (8192 / members.next_power_of_two()).clamp(32, 1024);
-        let len = members * (size_of::<Mailbox>() + POOL_BYTES + members * ring_bytes(cells));
+        let len = mailboxes_bytes(members) + members * (BLOCKS_BYTES + members * ring_bytes(cells));
         let map = node.file.map(ROSTER_BYTES, len)?;
         // A core dump would otherwise fill every hole.
         map.advise(Advice::DontDump)?;
@@ -58,7 +62,16 @@ impl Segment {
     }
 
     pub fn pool_offset(&self, member: usize) -> usize {
-        self.members * size_of::<Mailbox>() + member * POOL_BYTES
+        mailboxes_bytes(self.members) + member * BLOCKS_BYTES
+    }
+
+    pub fn tray_offset(&self, member: usize, tray: usize) -> usize {
+        self.pool_offset(member) + POOL_BYTES + tray * BLOCK_BYTES
+    }
+
+    /// The segment up to the end of the last member's trays.
+    pub fn blocks(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.at(0), self.pool_offset(self.members))
     }
 
     /// # Safety
@@ -70,6 +83,10 @@ impl Segment {
         // SAFETY: the file starts zeroed; the caller promises the rest.
         Ok(unsafe { Ring::new(self.at(offset).cast(), NonNull::slice_from_raw_parts(cells, self.cells)) })
     }
+}
+
+fn mailboxes_bytes(members: usize) -> usize {
+    (members * size_of::<Mailbox>()).next_multiple_of(4096)
 }
 
 fn ring_bytes(cells: usize) -> usize {

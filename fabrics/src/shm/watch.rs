@@ -29,7 +29,7 @@ impl Shm {
         while let Some(&peer) = self.polled.get(index) {
             index += 1;
             let link = linked(&mut self.links, peer);
-            if link.drain(sink) {
+            if link.drain(sink, &mut self.trays) {
                 moved = true;
                 if link.take_starved() {
                     self.wake(peer);
@@ -73,11 +73,11 @@ impl Shm {
         let now = Instant::now();
         self.polled.retain(|&peer| {
             let link = linked(&mut self.links, peer);
-            let quiet =
-                std::mem::replace(&mut link.position_at_sweep, link.inn.position()) == link.inn.position();
+            let quiet = std::mem::replace(&mut link.read_at_sweep, link.end.packets_read())
+                == link.end.packets_read();
             match link.attention {
                 Attention::Watched if all || quiet => link.set_attention(Attention::Cooling(now)),
-                Attention::Cooling(since) if now - since >= GRACE && link.peek().is_none() => {
+                Attention::Cooling(since) if now - since >= GRACE && link.end.peek().is_none() => {
                     link.set_attention(Attention::Idle);
                 }
                 _ => {}
@@ -99,14 +99,14 @@ impl Shm {
         self.cool_rings(true);
         let mut unsettled = !self.polled.is_empty();
         for &peer in &self.awaited {
-            unsettled |= linked(&mut self.links, peer).out.ring.control().starved.0.swap(1, Relaxed) == 0;
+            unsettled |= linked(&mut self.links, peer).end.out.control().starved.0.swap(1, Relaxed) == 0;
         }
         unsettled |= self.doorbell().fall_asleep();
         if unsettled {
             self.job.alarm.within(2 * GRACE);
         }
-        let has_room = self.awaited.iter().any(|&peer| linked(&mut self.links, peer).out.refresh());
-        let has_packet = self.polled.iter().any(|&peer| linked(&mut self.links, peer).peek().is_some());
+        let has_room = self.awaited.iter().any(|&peer| linked(&mut self.links, peer).end.refresh());
+        let has_packet = self.polled.iter().any(|&peer| linked(&mut self.links, peer).end.peek().is_some());
         !(was_woken || has_room || has_packet || self.doorbell().is_rung() || self.fault.is_some())
     }
 

@@ -53,13 +53,31 @@ pub(crate) fn aliases(symbol: &str, names: impl IntoIterator<Item = String>) -> 
 
 fn definition(function: &Function, symbol: &str) -> String {
     let parameters = list(function.parameters().map(|it| format!("{}: {}", it.name, rust_type(it))));
-    let (returns, code) = match &function.returns {
+    let (returns, mut code) = match &function.returns {
         Some(c_type) => (base_type(c_type), infallible(function)),
         None => ("c_int", fallible(function)),
     };
+    // Each attempt is a function of its own, so that none pays for the registers of the next.
+    let names = list(function.parameters().map(|it| it.name.clone()));
+    for tiny in express_attempts(&function.body).iter().rev() {
+        code = format!(
+            "    #[inline(never)]\n    unsafe extern \"C\" fn next({parameters}) -> c_int {{\n{code}    }}\n    \
+             unsafe {{ if Express::<This, {tiny}>::{}({names}).is_some() {{ 0 }} else {{ next({names}) }} }}\n",
+            function.body
+        );
+    }
     format!(
         "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {symbol}({parameters}) -> {returns} {{\n{code}}}\n"
     )
+}
+
+/// The values of `TINY` with which `Express` is tried before a body, in order.
+fn express_attempts(body: &str) -> &'static [bool] {
+    match body {
+        "send" | "isend" => &[true, false],
+        "recv" | "irecv" => &[false],
+        _ => &[],
+    }
 }
 
 fn infallible(function: &Function) -> String {
