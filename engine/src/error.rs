@@ -10,6 +10,7 @@ pub enum Class {
     Access,
     Amode,
     Arg,
+    Assert,
     BadFile,
     Base,
     Buffer,
@@ -17,6 +18,7 @@ pub enum Class {
     Conversion,
     Count,
     Dims,
+    Disp,
     DupDatarep,
     Errhandler,
     File,
@@ -31,6 +33,7 @@ pub enum Class {
     Intern,
     Io,
     Keyval,
+    Locktype,
     NoMem,
     NoSpace,
     NoSuchFile,
@@ -42,6 +45,11 @@ pub enum Class {
     Rank,
     ReadOnly,
     Request,
+    RmaAttach,
+    RmaFlavor,
+    RmaRange,
+    RmaShared,
+    RmaSync,
     Root,
     Size,
     Tag,
@@ -52,6 +60,7 @@ pub enum Class {
     UnsupportedDatarep,
     UnsupportedOperation,
     ValueTooLarge,
+    Win,
 }
 
 /// One pointer wide, so that a result comes back in registers.

@@ -41,10 +41,7 @@ impl<A: Abi> Side<A> {
     #[inline(always)]
     pub(crate) fn elements(&self) -> Outcome<Elements> {
         let count = self.count.natural(Class::Count)?;
-        let datatype = datatypes::get::<A>(self.datatype)?;
-        if !datatype.is_committed() {
-            return Err(self.datatype.refuse_handle(Class::Type, "that datatype is not committed"));
-        }
+        let datatype = datatypes::committed::<A>(self.datatype)?;
         let Some(bytes) = count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize)
         else {
             return Err(self.count.refuse(Class::Count, "the size of so many elements overflows"));

@@ -117,6 +117,12 @@ pub(crate) fn get<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Datatype> {
     }
 }
 
+#[inline(always)]
+pub(crate) fn committed<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Datatype> {
+    let uncommitted = || handle.refuse_handle(weft::Class::Type, "that datatype is not committed");
+    Some(get::<A>(handle)?).filter(|datatype| datatype.is_committed()).ok_or_else(uncommitted)
+}
+
 pub(crate) fn labels<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Labels> {
     static PREDEFINED: LazyLock<Vec<Labels>> =
         LazyLock::new(|| Basic::ALL.iter().map(|basic| Labels::named(basic.name())).collect());

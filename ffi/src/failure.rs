@@ -2,6 +2,8 @@
 
 use crate::abi::Abi;
 use crate::communicator::Communicator;
+use crate::registry::Object;
+use crate::window::Win;
 use crate::{classes, runtime};
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -113,6 +115,7 @@ pub fn finish<A: Abi>(outcome: Outcome, call: &'static &'static str, comm: Optio
 fn raise<A: Abi>(failure: Failure, call: &&str, comm: i32) -> i32 {
     let handling = |comm: &Communicator| (comm.handle, comm.handler.get());
     let of_call = Communicator::lookup::<A>(comm).map(handling);
+    let of_call = of_call.or_else(|| Win::find(comm).map(|win| (win.handle, win.handler.get())));
     let of_request = || Communicator::with_context(failure.0.context?, handling);
     // MPI 4 sends the other errors to MPI_COMM_SELF, and older versions to MPI_COMM_WORLD. Programs are
     // written for each, so the one that was given a handler gets them.

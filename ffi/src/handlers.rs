@@ -9,9 +9,9 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use weft::errhandler::Handler;
 
-/// The address of an `MPI_Comm_errhandler_function`.
+/// The address of a program's handler, and the noun for the objects that it takes.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Function(pub(crate) usize);
+pub(crate) struct Function(pub(crate) usize, pub(crate) &'static str);
 
 object!(Function, 5, Errhandler, "error handler");
 
@@ -30,6 +30,16 @@ impl Errhandler {
                 let (function, held) = Function::hold(handle, A::ERRHANDLER_NULL)?;
                 Ok(Errhandler { action: Handler::User(*function), held: Some(Arc::new(held)) })
             }
+        }
+    }
+
+    /// The same, if it may be attached to a `T`.
+    pub(crate) fn for_object<A: Abi, T: Object>(handle: Arg<i32>) -> Outcome<Self> {
+        match Self::from_handle::<A>(handle)? {
+            Errhandler { action: Handler::User(Function(_, noun)), .. } if noun != T::NOUN => {
+                Err(handle.refuse_handle(Function::CLASS, format_args!("that handler was made for a {noun}")))
+            }
+            handler => Ok(handler),
         }
     }
 

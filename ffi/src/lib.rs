@@ -23,6 +23,7 @@ mod requests;
 mod runtime;
 mod status;
 mod take;
+mod window;
 
 pub use abi::{Abi, Constants, RawStatus};
 pub use argument::Arg;

@@ -17,6 +17,7 @@ mod kernel;
 mod layout;
 mod normalise;
 mod packer;
+mod portable;
 mod recipe;
 mod signature;
 mod stripes;

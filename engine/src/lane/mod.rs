@@ -100,6 +100,7 @@ impl Lane {
             }
         };
         moved |= self.protocol.flush(&mut self.network);
+        moved |= self.advance_windows();
         if !self.tasks.is_empty() {
             moved |= self.advance_tasks();
         }

@@ -48,6 +48,9 @@ impl Sink for Protocol {
     }
 
     fn completed(&mut self, token: Token) {
+        if self.end_window_post(token, true) {
+            return;
+        }
         let (peer, flow) = self.in_flight.remove(token as usize);
         self.finish_flow(peer, flow);
     }
@@ -129,6 +132,7 @@ impl Protocol {
                 let index = self.answered(peer, header.request(), 0)?;
                 self.withdrawn(index);
             }
+            wire::ORDERS | wire::ANSWERS => return self.pass_to_window(peer, bytes),
             _ => return None,
         }
         Some(true)

@@ -11,7 +11,8 @@ mod flow;
 mod peer;
 mod receive;
 mod send;
-mod wire;
+mod windows;
+pub(crate) mod wire;
 
 use std::collections::BTreeSet;
 
@@ -23,6 +24,7 @@ pub(crate) use self::peer::Peers;
 pub(crate) use self::wire::TINY_MESSAGE;
 use crate::matching::{Posted, Unexpected};
 use crate::request::Requests;
+use crate::rma::Windows;
 
 /// When a send may complete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -56,6 +58,8 @@ pub(crate) struct Protocol {
     retired: Vec<(Rank, Region)>,
     pub sent_since_poll: bool,
     pub fault: Option<Fault>,
+    /// Made with the first window.
+    pub windows: Option<Box<Windows>>,
 }
 
 impl Protocol {
@@ -73,6 +77,7 @@ impl Protocol {
             retired: Vec::new(),
             sent_since_poll: false,
             fault: None,
+            windows: None,
         }
     }
 

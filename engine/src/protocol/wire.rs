@@ -30,6 +30,10 @@ pub const CREDIT: Kind = -6;
 pub const CANCEL: Kind = -7;
 /// The send `request` is withdrawn.
 pub const CANCELLED: Kind = -8;
+/// The next bytes of a window's stream of orders, after an envelope that names the window and the sender.
+pub const ORDERS: Kind = -16;
+/// The same for its answers.
+pub const ANSWERS: Kind = -17;
 
 /// Stands in [`DATA`] for the receive of the last eager announcement, which the sender cannot name.
 pub const EAGER_FLOW: u32 = u32::MAX;

@@ -24,6 +24,8 @@ const TRANSFER_POLLS: u32 = 4;
 enum Duty {
     Watch,
     Rest,
+    /// Come straight back: the origins of one-sided calls wait for every answer.
+    Hurry,
     /// Sleep on the fabrics.
     Guard,
     /// Sleep on nothing but the bell and the alarm: a thread of the program's sleeps on the fabrics.
@@ -39,6 +41,7 @@ impl Engine {
             let most = match duty {
                 Duty::Watch => Some(TICK),
                 Duty::Rest => Some(REST),
+                Duty::Hurry => Some(Duration::ZERO),
                 Duty::Guard | Duty::Stand => None,
             };
             let [called, alarmed] = sleep_on(own.into_iter().chain(fabrics.iter().copied()), most);
@@ -69,7 +72,8 @@ impl Engine {
         }
         let moved = self.serve(station);
         if moved || !station.network.arm() {
-            return Duty::Rest;
+            let has_guests = station.protocol.windows.as_ref().is_some_and(|windows| windows.has_guests());
+            return if has_guests { Duty::Hurry } else { Duty::Rest };
         }
         station.parked = Some(bell.clone());
         Duty::Guard

@@ -16,7 +16,7 @@ use super::file::SharedFile;
 pub const HEAP_BYTES: u64 = 1 << 40;
 
 /// Shorter allocations gain nothing from being shared.
-const SHORTEST_SHARED: usize = 8 << 10;
+pub const SHORTEST_SHARED: usize = 8 << 10;
 
 pub fn heap_start(member: usize) -> u64 {
     (member as u64 + 1) * HEAP_BYTES
@@ -116,7 +116,7 @@ pub unsafe fn release(memory: *mut u8) -> bool {
 }
 
 /// Where `memory` lies in the node's file, if all of it is inside one shared allocation.
-pub(crate) fn locate(memory: NonNull<[u8]>) -> Option<u64> {
+pub fn locate(memory: NonNull<[u8]>) -> Option<u64> {
     if SHARED_COUNT.load(Relaxed) == 0 {
         return None;
     }

@@ -1,10 +1,11 @@
-//! Attributes of communicators and datatypes.
+//! Attributes of communicators, datatypes and windows.
 
 use crate::argument::Number;
 use crate::attribute::{Callbacks, Value};
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, codes};
 use crate::registry::{handle_of, key_of};
+use crate::window::Win;
 use crate::{Abi, Arg, Calls, Failure, datatypes, runtime};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
@@ -20,6 +21,7 @@ static KEYS: Keys<Keyval> = Keys::new();
 enum Target {
     Comm,
     Datatype,
+    Window,
 }
 
 pub(crate) struct Keyval {
@@ -90,6 +92,30 @@ impl<A: Abi> Calls<A> {
     pub fn type_delete_attr(datatype: Arg<i32>, keyval: Arg<i32>) -> Outcome {
         let attributes = &datatypes::labels::<A>(datatype)?.attributes;
         attributes.delete(datatype.value, &Self::keyval(Target::Datatype, keyval)?)
+    }
+
+    pub fn win_create_keyval(callbacks: Callbacks, state: usize) -> Outcome<i32> {
+        Self::create_keyval(Target::Window, callbacks, state)
+    }
+
+    pub fn win_free_keyval(keyval: Number) -> Outcome {
+        Self::free_keyval(Target::Window, keyval)
+    }
+
+    pub fn win_set_attr(win: &Win, keyval: Arg<i32>, value: Value) -> Outcome {
+        win.labels.attributes.set(win.handle, &Self::keyval(Target::Window, keyval)?, value)
+    }
+
+    pub fn win_get_attr(win: &Win, keyval: Arg<i32>) -> Outcome<(Option<Value>, bool)> {
+        let value = match win.predefined_attribute::<A>(keyval.value) {
+            None => win.labels.attributes.get(&Self::keyval(Target::Window, keyval)?),
+            predefined => predefined,
+        };
+        Ok((value.clone(), value.is_some()))
+    }
+
+    pub fn win_delete_attr(win: &Win, keyval: Arg<i32>) -> Outcome {
+        win.labels.attributes.delete(win.handle, &Self::keyval(Target::Window, keyval)?)
     }
 
     fn create_keyval(target: Target, callbacks: Callbacks, state: usize) -> Outcome<i32> {

@@ -5,17 +5,18 @@ use crate::communicator::Communicator;
 use crate::failure::{Outcome, codes};
 use crate::handlers::{Errhandler, Function};
 use crate::registry::Object;
+use crate::window::Win;
 use crate::{Abi, Arg, Calls, Failure, classes, runtime};
 use weft::Class;
 use weft::errhandler::LAST_PREDEFINED;
 
 impl<A: Abi> Calls<A> {
     pub fn comm_create_errhandler(function: usize) -> Outcome<i32> {
-        Function::add(|_| Function(function))
+        Function::add(|_| Function(function, Communicator::NOUN))
     }
 
     pub fn comm_set_errhandler(comm: &Communicator, handler: Arg<i32>) -> Outcome {
-        comm.handler.set(Errhandler::from_handle::<A>(handler)?);
+        comm.handler.set(Errhandler::for_object::<A, Communicator>(handler)?);
         Ok(())
     }
 
@@ -24,10 +25,31 @@ impl<A: Abi> Calls<A> {
     }
 
     pub fn comm_call_errhandler(comm: &Communicator, code: Arg<i32>) -> Outcome {
-        comm.handler.get().invoke::<A>(comm.handle, code.value, || {
+        Self::call_errhandler("MPI_Comm_call_errhandler", comm.handler.get(), comm.handle, code)
+    }
+
+    pub fn win_create_errhandler(function: usize) -> Outcome<i32> {
+        Function::add(|_| Function(function, Win::NOUN))
+    }
+
+    pub fn win_set_errhandler(win: &Win, handler: Arg<i32>) -> Outcome {
+        win.handler.set(Errhandler::for_object::<A, Win>(handler)?);
+        Ok(())
+    }
+
+    pub fn win_get_errhandler(win: &Win) -> Outcome<i32> {
+        Ok(win.handler.get().new_handle::<A>())
+    }
+
+    pub fn win_call_errhandler(win: &Win, code: Arg<i32>) -> Outcome {
+        Self::call_errhandler("MPI_Win_call_errhandler", win.handler.get(), win.handle, code)
+    }
+
+    fn call_errhandler(call: &str, handler: Errhandler, owner: i32, code: Arg<i32>) -> Outcome {
+        handler.invoke::<A>(owner, code.value, || {
             let text = Self::error_string(code).unwrap_or_default();
             let (rank, text) = (runtime::world_rank().unwrap_or_default(), String::from_utf8_lossy(&text));
-            format!("MPI_Comm_call_errhandler on rank {rank}: error code {}: {text}", code.value)
+            format!("{call} on rank {rank}: error code {}: {text}", code.value)
         });
         Ok(())
     }

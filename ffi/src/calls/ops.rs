@@ -94,7 +94,7 @@ impl<A: Abi> Calls<A> {
     }
 
     #[inline(always)]
-    fn predefined_op(op: i32) -> Option<Predefined> {
+    pub(crate) fn predefined_op(op: i32) -> Option<Predefined> {
         use Predefined::*;
         let all = const {
             &[

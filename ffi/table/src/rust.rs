@@ -123,10 +123,10 @@ fn fallible(function: &Function) -> String {
     )
 }
 
-/// The communicator whose handler gets the call's error.
+/// The communicator or window whose handler gets the call's error.
 fn blamed(function: &Function) -> String {
     let inputs = function.arguments.iter().filter(|it| it.role != Role::Output);
-    match inputs.flat_map(|it| &it.parameters).find(|it| it.base == "MPI_Comm") {
+    match inputs.flat_map(|it| &it.parameters).find(|it| ["MPI_Comm", "MPI_Win"].contains(&&*it.base)) {
         Some(Parameter { name, stars: 0, .. }) => format!("Some({name})"),
         Some(Parameter { name, .. }) => format!("unsafe {{ {name}.as_ref() }}.copied()"),
         None => "None".into(),

@@ -1,0 +1,165 @@
+//! Epochs that the target takes part in: fences, and post, start, complete and wait.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::link::Verb;
+use super::{Blanket, Grant, Window, out_of_order};
+use crate::{Class, Error, Group, Lane, Result};
+
+#[derive(Default)]
+pub(super) struct Epochs {
+    /// Whether a start has not been completed, and its targets.
+    started: bool,
+    targets: Vec<usize>,
+    /// How many of each mapped target's posts have been used.
+    posts_used: Vec<u32>,
+    posted: bool,
+    /// How many completions all the posts so far call for.
+    completions: u64,
+}
+
+impl Window {
+    /// Ends one epoch and starts the next. If `ends` is false here, it is on every rank, and no operation
+    /// came before; if `starts` is, none follows.
+    pub fn fence(&self, ends: bool, starts: bool) -> Result<()> {
+        self.require_no_epoch("be fenced")?;
+        self.blanket.set(if starts { Blanket::Fence } else { Blanket::None });
+        if self.fences_by_order {
+            return self.fence_by_order(ends);
+        }
+        let flushed = if self.has_links { self.flush_links(None) } else { Ok(()) };
+        self.comm.barrier().and(flushed)
+    }
+
+    /// Lets `origins` at this rank's memory, until [`Window::wait`].
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        if epochs.posted {
+            return Err(out_of_order("the window is posted already: call MPI_Win_wait first"));
+        }
+        self.members(origins).try_for_each(|member| member.map(drop))?;
+        epochs.posted = true;
+        epochs.completions += origins.size() as u64;
+        drop(epochs);
+        self.members(origins).flatten().for_each(|member| self.own_control().post(member));
+        let mut lane = self.comm.engine().lock();
+        origins.world_ranks().for_each(|rank| lane.nudge(rank));
+        lane.revisit_windows();
+        Ok(())
+    }
+
+    /// Opens an epoch to `targets`, each of which posts to this rank.
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        self.require_no_access("start an epoch")?;
+        self.members(targets).try_for_each(|member| member.map(drop))?;
+        let mut epochs = self.epochs.lock();
+        epochs.started = true;
+        epochs.targets.clear();
+        epochs.targets.extend(self.members(targets).flatten());
+        let mut posts_used = std::mem::take(&mut epochs.posts_used);
+        // Another thread may post meanwhile, and may be what a target is waiting for.
+        drop(epochs);
+        posts_used.resize(self.targets.len(), 0);
+        self.blanket.set(Blanket::None);
+        for member in self.members(targets).flatten() {
+            let target = &self.targets[member];
+            match target.control.filter(|_| target.mapped) {
+                Some(control) => {
+                    let has_posted =
+                        || control.has_posted(self.comm.rank(), posts_used[member]).then_some(());
+                    has_posted().unwrap_or_else(|| self.comm.engine().wait_until(|_| has_posted()));
+                    posts_used[member] = posts_used[member].wrapping_add(1);
+                }
+                None => self.with_link(member, |session| session.open_gate(Verb::Start)),
+            }
+            target.grant.set(Grant::Started);
+        }
+        self.epochs.lock().posts_used = posts_used;
+        Ok(())
+    }
+
+    /// Ends the epoch that [`Window::start`] opened.
+    pub fn complete(&self) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        if !std::mem::take(&mut epochs.started) {
+            return Err(out_of_order("no epoch was started: call MPI_Win_start first"));
+        }
+        let mut members = std::mem::take(&mut epochs.targets);
+        drop(epochs);
+        members.retain(|&member| {
+            let target = &self.targets[member];
+            target.grant.set(Grant::None);
+            if let Some(control) = target.control.filter(|_| target.mapped) {
+                control.complete();
+                let mut lane = self.comm.engine().lock();
+                lane.nudge(self.comm.group().world_rank(member));
+                lane.moved();
+            }
+            !target.mapped
+        });
+        let ended = if members.is_empty() { Ok(()) } else { self.end_by_order(&members, Verb::Complete) };
+        self.epochs.lock().targets = members;
+        ended
+    }
+
+    /// Returns once every origin that was posted to has completed.
+    pub fn wait(&self) -> Result<()> {
+        let is_over = self.exposure_is_over()?;
+        self.comm.engine().wait_until(is_over);
+        self.epochs.lock().posted = false;
+        Ok(())
+    }
+
+    /// Does what [`Window::wait`] does if that would return at once, and says whether it did.
+    pub fn test(&self) -> Result<bool> {
+        let is_over = self.comm.engine().test_once(self.exposure_is_over()?).is_some();
+        self.epochs.lock().posted = !is_over;
+        Ok(is_over)
+    }
+
+    fn exposure_is_over(&self) -> Result<impl FnMut(&mut Lane) -> Option<()>> {
+        let (control, epochs) = (self.own_control(), self.epochs.lock());
+        let wanted = epochs.completions;
+        let is_over = move |_: &mut Lane| (control.completions() >= wanted).then_some(());
+        epochs
+            .posted
+            .then_some(is_over)
+            .ok_or_else(|| out_of_order("nothing was posted: call MPI_Win_post first"))
+    }
+
+    fn members(&self, group: &Group) -> impl Iterator<Item = Result<usize>> {
+        group.world_ranks().map(|rank| {
+            let stranger = || {
+                Error::new(Class::Group, format!("the group has world rank {rank}, which the window lacks"))
+            };
+            self.comm.group().rank_of(rank).ok_or_else(stranger)
+        })
+    }
+
+    /// A fence's epoch does not count, since nothing says whether the last fence began one.
+    pub(super) fn require_no_access(&self, wish: &str) -> Result<()> {
+        let refuse = |why: &str| Err(out_of_order(format!("the window cannot {wish} while {why}")));
+        if matches!(self.blanket.get(), Blanket::Locked | Blanket::Unchecked) {
+            return refuse("all its ranks are locked: call MPI_Win_unlock_all first");
+        }
+        if self.epochs.lock().started {
+            return refuse("an epoch is started: call MPI_Win_complete first");
+        }
+        if self.may_hold_locks.load(Relaxed) {
+            if let Some(rank) = self.targets.iter().position(|target| target.grant.get() != Grant::None) {
+                return refuse(&format!("rank {rank} is locked: call MPI_Win_unlock first"));
+            }
+            self.may_hold_locks.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_no_epoch(&self, wish: &str) -> Result<()> {
+        if self.epochs.lock().posted {
+            return Err(out_of_order(format!(
+                "the window cannot {wish} while it is posted: call MPI_Win_wait first"
+            )));
+        }
+        self.require_no_access(wish)
+    }
+}
