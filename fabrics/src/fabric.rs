@@ -9,7 +9,8 @@ pub type Rank = u32;
 /// The caller's name for a posted transfer, returned in [`Sink::completed`].
 pub type Token = u64;
 
-/// Packets start with a header of this size, so a fabric may align the bytes that follow it.
+/// The caller's packets start with a header of this size, so a fabric may align the bytes that follow it.
+/// A network fabric also carries shorter ones.
 pub const PACKET_HEADER: usize = 16;
 
 /// Why a fabric cannot start or go on. The text is shown to the user, so it names the cause and the fix.
@@ -130,6 +131,10 @@ pub trait Sink {
 
     /// Reports a change in the connection to `peer`.
     fn event(&mut self, _peer: Rank, _event: Event) {}
+
+    /// Reports that `peer` is now reached by another fabric. Its old limits still work, but more slowly
+    /// than those that [`crate::Network::connect`] now gives.
+    fn rerouted(&mut self, _peer: Rank) {}
 }
 
 /// An ordered, reliable path to some of the job's ranks. No call blocks.

@@ -1,6 +1,7 @@
 //! Moves bytes between the processes of a job. Knows nothing of tags, datatypes or MPI.
 
 mod alarm;
+mod cards;
 mod fabric;
 pub mod fork;
 mod greeting;
@@ -10,6 +11,7 @@ mod network;
 mod open;
 pub mod parcel;
 pub mod registration;
+mod paths;
 pub mod shm;
 pub mod sim;
 mod vendor;

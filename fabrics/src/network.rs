@@ -4,27 +4,24 @@ use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
 use crate::loopback::Loopback;
+use crate::paths::Paths;
 use crate::shm::Shm;
 use crate::{Fabric, Fault, Limits, Rank, Sink};
 
-/// Fetches the cards that a peer published: for each of this rank's other fabrics, if it has that one too.
-pub(crate) type CardSource = Box<dyn FnMut(Rank) -> Result<Vec<Option<Vec<u8>>>, Fault> + Send>;
-
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Route {
+enum Route {
     Unknown,
     Loopback,
     Shm,
-    Other(u8),
+    Paths,
 }
 
-/// Shared memory is called directly, so that its paths inline; the rest go through the trait.
+/// Shared memory is called directly, so that its paths inline. The network fabrics stand behind [`Paths`].
 pub struct Network {
     pub(crate) shm: Option<Shm>,
-    pub(crate) others: Vec<Box<dyn Fabric>>,
-    /// The fabrics to try, best first, by name.
-    pub(crate) order: Vec<(&'static str, Route)>,
-    pub(crate) cards: CardSource,
+    pub(crate) paths: Option<Box<Paths>>,
+    /// How many of the network fabrics are preferred to shared memory.
+    pub(crate) before_shm: usize,
     loopback: Loopback,
     routes: Vec<Route>,
     rank: Rank,
@@ -33,20 +30,8 @@ pub struct Network {
 impl Network {
     /// A network that reaches only the rank itself, so far.
     pub(crate) fn new(rank: Rank, size: u32) -> Self {
-        Self {
-            shm: None,
-            others: Vec::new(),
-            order: Vec::new(),
-            cards: Box::new(|_| Ok(vec![Some(Vec::new())])),
-            loopback: Loopback::new(rank),
-            routes: vec![Route::Unknown; size as usize],
-            rank,
-        }
-    }
-
-    pub(crate) fn add(&mut self, name: &'static str, fabric: Box<dyn Fabric>) {
-        self.order.push((name, Route::Other(self.others.len() as u8)));
-        self.others.push(fabric);
+        let routes = vec![Route::Unknown; size as usize];
+        Self { shm: None, paths: None, before_shm: 0, loopback: Loopback::new(rank), routes, rank }
     }
 
     pub fn rank(&self) -> Rank {
@@ -59,55 +44,46 @@ impl Network {
 
     /// The names of the open fabrics, best first.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.order.iter().map(|&(name, _)| name)
+        let others = || self.paths.iter().flat_map(|paths| paths.names());
+        let shm = self.shm.as_ref().map(|_| "shm");
+        others().take(self.before_shm).chain(shm).chain(others().skip(self.before_shm))
     }
 
-    /// Chooses the path to `peer`. Call it once, before any other use of that peer.
+    /// Chooses the path to `peer`. Call it before any other use of that peer, and again only after
+    /// [`Sink::rerouted`].
     pub fn connect(&mut self, peer: Rank) -> Result<Limits, Fault> {
+        let (route, limits) = self.choose(peer)?;
+        self.routes[peer as usize] = route;
+        Ok(limits)
+    }
+
+    fn choose(&mut self, peer: Rank) -> Result<(Route, Limits), Fault> {
         if peer == self.rank {
-            self.routes[peer as usize] = Route::Loopback;
-            return self.loopback.connect(peer, &[]);
+            return Ok((Route::Loopback, self.loopback.connect(peer, &[])?));
         }
-        let mut cards = None;
-        let mut reasons = Vec::new();
-        for (name, route) in self.order.clone() {
-            let card = match route {
-                Route::Other(index) => {
-                    let cards = match &cards {
-                        Some(fetched) => fetched,
-                        None => cards.insert((self.cards)(peer)?),
-                    };
-                    cards[usize::from(index)]
-                        .clone()
-                        .ok_or_else(|| Fault::Absent("it is not open there".into()))
-                }
-                _ => Ok(Vec::new()),
-            };
-            self.routes[peer as usize] = route;
-            match card.and_then(|card| self.fabric(peer).connect(peer, &card)) {
-                Ok(limits) => {
-                    self.fabric(peer).dial(peer);
-                    return Ok(limits);
-                }
-                // The peer cannot know of this failure, and would go on using shared memory.
-                Err(fault @ Fault::Broken(_)) if route == Route::Shm => return Err(fault),
-                Err(fault) => reasons.push(format!("{name}: {fault}")),
-            }
+        let mut prefers_paths = self.routes[peer as usize] == Route::Paths;
+        if let Some(paths) = self.paths.as_mut().filter(|_| self.before_shm > 0) {
+            prefers_paths |= paths.best_way(peer)?.is_some_and(|place| place < self.before_shm);
         }
-        self.routes[peer as usize] = Route::Unknown;
-        Err(Fault::Broken(format!(
-            "no fabric reaches rank {peer} ({}); check WEFT_FABRICS",
-            reasons.join("; ")
-        )))
+        match self.shm.as_mut().filter(|_| !prefers_paths).map(|shm| shm.connect(peer, &[])) {
+            None | Some(Err(Fault::Absent(_))) => {}
+            // The peer cannot know of a failure here, and would go on using shared memory.
+            Some(limits) => return Ok((Route::Shm, limits?)),
+        }
+        let Some(paths) = &mut self.paths else {
+            let why = "it is on another node, and no network fabric is open here; check WEFT_FABRICS";
+            return Err(Fault::Broken(format!("no fabric reaches rank {peer}: {why}")));
+        };
+        Ok((Route::Paths, paths.connect(peer, &[])?))
     }
 
     /// The fabric that leads to a connected peer.
     #[inline]
     pub fn fabric(&mut self, peer: Rank) -> &mut dyn Fabric {
-        match (self.routes[peer as usize], &mut self.shm) {
-            (Route::Other(index), _) => &mut *self.others[usize::from(index)],
-            (Route::Shm, Some(shm)) => shm,
-            (Route::Loopback, _) => &mut self.loopback,
+        match (self.routes[peer as usize], &mut self.shm, &mut self.paths) {
+            (Route::Paths, _, Some(paths)) => &mut **paths,
+            (Route::Shm, Some(shm), _) => shm,
+            (Route::Loopback, ..) => &mut self.loopback,
             _ => unreachable!("a peer is connected before it is used"),
         }
     }
@@ -123,10 +99,9 @@ impl Network {
             shm.commit(peer, len, more);
             return true;
         }
-        let fabric = self.fabric(peer);
-        let Some(slot) = fabric.reserve(peer, len) else { return false };
+        let Some(slot) = self.reserve(peer, len) else { return false };
         fill(slot);
-        fabric.commit(peer, len, more);
+        self.commit(peer, len, more);
         true
     }
 
@@ -135,6 +110,22 @@ impl Network {
     #[inline(always)]
     pub fn send_tiny(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>) -> bool) -> bool {
         self.shm.as_mut().is_some_and(|shm| shm.send_tiny(peer, len, fill))
+    }
+
+    #[inline(never)]
+    fn reserve(&mut self, peer: Rank, len: usize) -> Option<NonNull<u8>> {
+        match (self.routes[peer as usize], &mut self.paths) {
+            (Route::Paths, Some(paths)) => paths.slot(peer, len),
+            _ => self.fabric(peer).reserve(peer, len),
+        }
+    }
+
+    #[inline(never)]
+    fn commit(&mut self, peer: Rank, len: usize, more: bool) {
+        match (self.routes[peer as usize], &mut self.paths) {
+            (Route::Paths, Some(paths)) => paths.send(peer, len, more),
+            _ => self.fabric(peer).commit(peer, len, more),
+        }
     }
 
     /// Looks up to `spins` times for the next packet from one node peer, ahead of any poll, and consumes
@@ -157,16 +148,16 @@ impl Network {
         if !self.loopback.is_empty() {
             moved |= self.loopback.poll(sink)?;
         }
-        for fabric in &mut self.others {
-            moved |= fabric.poll(sink)?;
+        if let Some(paths) = &mut self.paths {
+            moved |= paths.deliver(sink)?;
         }
         Ok(moved)
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut dyn Fabric> {
         let shm = self.shm.iter_mut().map(|shm| shm as &mut dyn Fabric);
-        let others = self.others.iter_mut().map(|fabric| &mut **fabric as &mut dyn Fabric);
-        shm.chain(others).chain([&mut self.loopback as &mut dyn Fabric])
+        let paths = self.paths.iter_mut().map(|paths| &mut **paths as &mut dyn Fabric);
+        shm.chain(paths).chain([&mut self.loopback as &mut dyn Fabric])
     }
 
     /// Arms every fabric. Returns `false` if one has work already.
@@ -175,7 +166,8 @@ impl Network {
     }
 
     pub fn descriptors(&mut self) -> Vec<RawFd> {
-        self.all().filter_map(|fabric| fabric.descriptor()).collect()
+        let shm = self.shm.as_ref().and_then(Fabric::descriptor);
+        shm.into_iter().chain(self.paths.iter().flat_map(|paths| paths.descriptors())).collect()
     }
 
     /// Steps every fabric towards closing. Returns whether all are closed.

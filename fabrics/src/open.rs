@@ -1,8 +1,10 @@
 //! Opens a rank's fabrics, together with the job's other ranks.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use crate::network::Route;
+use crate::cards::{Cards, damaged};
+use crate::paths::Paths;
 use crate::shm::{Gathering, Shm};
 use crate::{Alarm, Fabric, Fault, Job, Network, Rank, Secret};
 
@@ -11,6 +13,12 @@ pub trait Directory: Send + Sync {
     fn put(&self, key: &str, value: &[u8]) -> Result<(), Fault>;
     fn fence(&self) -> Result<(), Fault>;
     fn get(&self, key: &str) -> Result<Vec<u8>, Fault>;
+
+    /// Tells the user of something that the job survives. One text on each `topic` is enough for the job.
+    fn warn(&self, _topic: &str, text: &str) {
+        // A closed standard error is no reason to fail.
+        _ = std::io::stderr().write_all(format!("weft: {text}\n").as_bytes());
+    }
 }
 
 pub struct Opened {
@@ -20,8 +28,8 @@ pub struct Opened {
     pub nodes: Vec<Rank>,
     /// Whether this machine's ranks outnumber their CPUs.
     pub crowded: bool,
-    /// The fabrics that were passed over, and why.
-    pub unused: Vec<(&'static str, Fault)>,
+    /// On rank 0, a line for each fabric that any rank has passed over.
+    pub unused: Vec<Fault>,
 }
 
 type Opener = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
@@ -57,7 +65,7 @@ pub fn open(
         secret,
         host: host.to_owned(),
         alarm: opened.alarm.clone(),
-        named: choice.is_some(),
+        named: choice.is_some_and(|list| !list.starts_with('^')),
     };
     let gathering = Gathering::join(&job).map_err(broken("cannot join this node's shared memory"))?;
     directory.fence()?;
@@ -67,33 +75,32 @@ pub fn open(
     let shm_first = chosen[0].0 == "shm";
     if shm_first && node.members.len() == size as usize {
         opened.network.shm = Some(Shm::open(&job, &node).map_err(broken("cannot open shared memory"))?);
-        opened.network.order.push(("shm", Route::Shm));
         opened.nodes.fill(0);
         return Ok(opened);
     }
 
-    let mut card = Card::new();
+    let (mut fabrics, mut cards) = (Vec::new(), Vec::new());
     for &(name, opener) in &chosen {
         match opener.map(|open| open(&job)) {
             None if node.members.len() == 1 => {}
             None => {
                 opened.network.shm =
                     Some(Shm::open(&job, &node).map_err(broken("cannot open shared memory"))?);
-                opened.network.order.push((name, Route::Shm));
+                opened.network.before_shm = fabrics.len();
             }
             Some(Ok(fabric)) => {
-                card.push((name.to_owned(), fabric.card()));
-                opened.network.add(name, fabric);
+                cards.push(Ok(fabric.card()));
+                fabrics.push((name, fabric));
             }
-            Some(Err(fault)) if choice.is_some_and(|list| !list.starts_with('^')) => {
+            Some(Err(fault)) if job.named => {
                 return Err(Fault::Broken(format!(
                     "WEFT_FABRICS names {name}, which cannot work here: {fault}"
                 )));
             }
-            Some(Err(fault)) => opened.unused.push((name, fault)),
+            Some(Err(fault)) => cards.push(Err(fault)),
         }
     }
-    directory.put(&card_key(rank), &borsh::to_vec(&card).expect("a vector takes any bytes"))?;
+    let cards = Cards::publish(&job, directory.clone(), cards)?;
     if node.members[0] == rank && shm_first {
         directory.put(&format!("weft-node-{rank}"), bytemuck::cast_slice(&node.members))?;
     }
@@ -101,12 +108,13 @@ pub fn open(
     if shm_first {
         opened.nodes = read_nodes(size, &*directory)?;
     }
-    opened.network.cards = Box::new(move |peer| {
-        let key = card_key(peer);
-        let theirs: Card = borsh::from_slice(&directory.get(&key)?).map_err(|_| damaged(&key))?;
-        let find = |name: &String| theirs.iter().find(|(open, _)| open == name).map(|(_, card)| card.clone());
-        Ok(card.iter().map(|(name, _)| find(name)).collect())
-    });
+    if rank == 0 {
+        let names = chosen.iter().filter_map(|&(name, opener)| opener.and(Some(name)));
+        opened.unused = cards.survey(&Vec::from_iter(names))?;
+    }
+    if !fabrics.is_empty() {
+        opened.network.paths = Some(Box::new(Paths::new(rank, size, fabrics, Box::new(cards))));
+    }
     Ok(opened)
 }
 
@@ -169,17 +177,6 @@ fn read_nodes(size: u32, directory: &dyn Directory) -> Result<Vec<Rank>, Fault> 
         }
     }
     nodes.into_iter().collect::<Option<_>>().ok_or_else(|| damaged("weft-node"))
-}
-
-/// Each open fabric's name and card.
-type Card = Vec<(String, Vec<u8>)>;
-
-fn card_key(rank: Rank) -> String {
-    format!("weft-card-{rank}")
-}
-
-fn damaged(key: &str) -> Fault {
-    Fault::Broken(format!("the launcher returned a damaged value for {key}"))
 }
 
 #[cfg(test)]

@@ -8,17 +8,19 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
 
+use crate::fork::Private;
+
 pub const NOTHING: EventFlags = EventFlags::empty();
 
 /// Room for the events of one look.
 pub type Events = [MaybeUninit<Event>; 64];
 pub const NO_EVENTS: Events = [MaybeUninit::uninit(); 64];
 
-pub struct Watcher(OwnedFd);
+pub struct Watcher(Private<OwnedFd>);
 
 impl Watcher {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
+        Ok(Self(Private::new(epoll::create(CreateFlags::CLOEXEC)?)))
     }
 
     /// A socket must be changed to [`NOTHING`] before it closes: a forked child may keep it alive.

@@ -54,6 +54,17 @@ impl Sink for Protocol {
         let (peer, flow) = self.in_flight.remove(token as usize);
         self.finish_flow(peer, flow);
     }
+
+    /// Posted again, the flow is refused, and so goes in packets.
+    fn failed(&mut self, token: Token) {
+        let (peer, flow) = self.in_flight.remove(token as usize);
+        self.peers.engage(peer).flows.push_back(flow);
+    }
+
+    fn rerouted(&mut self, peer: Rank) {
+        let peer = self.peers.get(peer);
+        (peer.limits, peer.express) = (None, 0);
+    }
 }
 
 impl Protocol {

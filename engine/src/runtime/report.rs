@@ -36,8 +36,8 @@ impl<'a> Report<'a> {
                 lines.push(self.heading(opened));
             }
             let unused =
-                opened.unused.iter().filter(|(_, why)| self.debug || matches!(why, Fault::Broken(_)));
-            lines.extend(unused.map(|(name, why)| format!("{} does not use {name}: {why}", self.host)));
+                opened.unused.iter().filter(|why| self.debug || matches!(why, Fault::Broken(_)));
+            lines.extend(unused.map(Fault::to_string));
             if self.debug {
                 lines.extend((0..self.launcher.size).map(|rank| self.describe(rank)));
             }

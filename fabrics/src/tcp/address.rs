@@ -16,6 +16,23 @@ pub struct Entry {
     port: u16,
 }
 
+/// One way to call a peer.
+#[derive(Clone, Copy)]
+pub struct Route {
+    pub address: SocketAddr,
+    /// Full-sized packets have been lost this way, so only small ones are sent.
+    pub narrow: bool,
+}
+
+/// Puts last the route on which a connection to `ip` has stalled. Behind address translation none may
+/// match, and then all are suspect.
+pub fn demote(routes: &mut [Route], ip: IpAddr, narrow: bool) {
+    let is_known = routes.iter().any(|route| route.address.ip() == ip);
+    let is_suspect = |route: &Route| !is_known || route.address.ip() == ip;
+    routes.iter_mut().filter(|route| is_suspect(route)).for_each(|route| route.narrow |= narrow);
+    routes.sort_by_key(is_suspect);
+}
+
 /// This rank's network stack.
 pub struct Home {
     stack: [u8; 16],
@@ -44,6 +61,10 @@ impl Home {
         let identity = format!("{boot:?} {namespace:?} {subnets:?}");
         blake3::Hasher::new().update(identity.as_bytes()).finalize_xof().fill(&mut stack);
         Ok(Self { stack, subnets })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.subnets.iter().map(|(ip, _)| ip.to_canonical())
     }
 
     pub fn entries(&self, port: u16) -> Vec<Entry> {

@@ -11,13 +11,10 @@ pub const LONGEST_PACKET: usize = 63 << 10;
 const PACKET: u64 = 1;
 /// The value is the flow. Its offset, its length and that many bytes follow.
 const STREAM: u64 = 2;
-/// The sender is closing, so the end of the connection is no fault.
-const GOODBYE: u64 = 3;
 
 pub enum Frame<'a> {
     Packet(&'a [u8]),
     Stream(Label, usize),
-    Goodbye,
 }
 
 pub struct Garbled;
@@ -34,10 +31,6 @@ pub fn stream_header(label: Label, len: usize) -> [u64; 3] {
     [STREAM | u64::from(label.flow) << 32, label.offset, len as u64].map(u64::to_le)
 }
 
-pub fn goodbye() -> u64 {
-    GOODBYE.to_le()
-}
-
 /// The frame that starts `bytes` and how many of them it takes; `None` if they end too soon.
 pub fn parse(bytes: &[u8]) -> Result<Option<(Frame<'_>, usize)>, Garbled> {
     let word = |index: usize| bytes.get(index * WORD..)?.first_chunk().copied().map(u64::from_le_bytes);
@@ -50,7 +43,6 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(Frame<'_>, usize)>, Garbled> {
         (STREAM, _) => word(1)
             .zip(word(2))
             .map(|(offset, len)| (Frame::Stream(Label { flow: value, offset }, len as usize), STREAM_HEADER)),
-        (GOODBYE, 0) => Some((Frame::Goodbye, WORD)),
         _ => return Err(Garbled),
     })
 }

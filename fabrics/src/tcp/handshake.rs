@@ -3,11 +3,10 @@
 //! The caller says hello, the callee challenges, the caller answers and the callee welcomes it. Each
 //! side echoes the other's nonce under the job's secret.
 
-use std::os::fd::OwnedFd;
-
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 
+use super::socket::Socket;
 use crate::greeting::{self, Greeting, Name, Nonce};
 use crate::{Job, Rank};
 
@@ -40,11 +39,13 @@ impl From<Errno> for Failure {
 }
 
 pub struct Handshake {
-    pub socket: OwnedFd,
+    pub socket: Socket,
     pub stage: Stage,
     /// Unknown to a callee until the hello.
     pub peer: Option<Name>,
     pub their_nonce: Nonce,
+    /// The caller has seen the last connection stall, and so knows better which route to take.
+    pub insists: bool,
     nonce: Nonce,
     heard: [u8; Greeting::LEN],
     heard_len: usize,
@@ -52,10 +53,10 @@ pub struct Handshake {
 
 impl Handshake {
     /// A caller knows its `peer`.
-    pub fn new(socket: OwnedFd, peer: Option<Name>) -> Self {
+    pub fn new(socket: Socket, peer: Option<Name>, insists: bool) -> Self {
         let stage = if peer.is_some() { Stage::Connection } else { Stage::Hello };
         let (their_nonce, heard) = (Nonce::default(), [0; Greeting::LEN]);
-        Self { socket, stage, peer, their_nonce, nonce: greeting::nonce(), heard, heard_len: 0 }
+        Self { socket, stage, peer, their_nonce, insists, nonce: greeting::nonce(), heard, heard_len: 0 }
     }
 
     /// Call when the socket is ready. Names the peer if what this stage waits for has come.
@@ -82,6 +83,7 @@ impl Handshake {
             .filter(|greeting| self.peer.is_none_or(|peer| peer.rank == greeting.from.rank))
             .ok_or(Failure::Stranger)?;
         (self.peer, self.their_nonce) = (Some(greeting.from), greeting.nonce);
+        self.insists |= greeting.terms[0] != 0;
         Ok(self.peer)
     }
 
@@ -94,7 +96,9 @@ impl Handshake {
             Stage::Answer => (WELCOME, None),
             Stage::Welcome => return Ok(true),
         };
-        let bytes = Greeting::new(job, step, peer, self.nonce, self.their_nonce).signed(job);
+        let mut greeting = Greeting::new(job, step, peer, self.nonce, self.their_nonce);
+        greeting.terms[0] = self.insists.into();
+        let bytes = greeting.signed(job);
         // An empty socket takes this much whole, unless the kernel is out of memory.
         if net::send(&self.socket, &bytes, SendFlags::NOSIGNAL)? < bytes.len() {
             return Err(Failure::HungUp);

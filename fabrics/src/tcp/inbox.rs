@@ -18,9 +18,7 @@ const LONG_STREAM: usize = 24 << 10;
 /// The most reads in one turn, so that one peer cannot hold up the rest.
 const READS: usize = 8;
 
-pub fn shared_buffer() -> Box<[u8]> {
-    vec![0; frame::packet_span(frame::LONGEST_PACKET) + GULP].into()
-}
+pub const SHARED_BUFFER: usize = frame::packet_span(frame::LONGEST_PACKET) + GULP;
 
 pub enum Ending {
     Closed,
@@ -35,7 +33,6 @@ pub struct Inbox {
     /// Where the next streamed bytes belong, and how many are yet to come.
     stream: Option<(Label, usize)>,
     sipping: bool,
-    pub said_goodbye: bool,
 }
 
 impl Inbox {
@@ -108,12 +105,10 @@ impl Inbox {
                     self.streamed(label, len, 0);
                     self.sipping = len >= LONG_STREAM;
                 }
-                Frame::Goodbye => self.said_goodbye = true,
             }
             bytes = &bytes[span..];
         }
-        self.partial.clear();
-        self.partial.extend_from_slice(bytes);
+        self.partial = bytes.into();
         Ok(wanted)
     }
 

@@ -1,18 +1,15 @@
 //! One peer's connection, and when its outbox is written.
 
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
-use rustix::net::{self, Shutdown};
 
-use super::frame;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use crate::Token;
-use crate::greeting::Name;
+use super::socket::Socket;
+use crate::{Rank, Token};
 use crate::watcher::{NOTHING, Watcher};
 
 /// A send this long after the last one belongs to no burst.
@@ -24,19 +21,8 @@ const WRITE: usize = 8 * 65483;
 /// The most writes in one turn, so that reading is not held up.
 const WRITES: usize = 8;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Farewell {
-    Unsaid,
-    Queued,
-    Sent,
-}
-
 pub struct Link {
-    pub peer: Name,
-    /// Where to call, until the call is made.
-    pub addresses: Option<Vec<SocketAddr>>,
-    /// `None` before the handshake and after the end.
-    pub socket: Option<OwnedFd>,
+    pub socket: Socket,
     pub outbox: Outbox,
     pub inbox: Inbox,
     /// The outbox waits for the next poll.
@@ -48,31 +34,35 @@ pub struct Link {
     /// Reads that found something since the fabric was last armed, and when the last was.
     pub heat: u32,
     pub last_read: Instant,
+    pub opened: Instant,
+    /// Something has been written that the peer's kernel is not known to have.
+    pub unsettled: bool,
     /// The peer will send no more.
     pub drained: bool,
-    pub ended: bool,
-    farewell: Farewell,
+    /// This rank will send no more.
+    pub shut: bool,
+    peer: Rank,
     /// The number of polls before the last write that a send caused, and when that write returned.
     last_send: Option<(u64, Instant)>,
     interest: EventFlags,
 }
 
 impl Link {
-    pub fn new(peer: Name) -> Box<Self> {
+    pub fn new(peer: Rank, socket: Socket, now: Instant) -> Box<Self> {
         Box::new(Self {
-            peer,
-            addresses: None,
-            socket: None,
+            socket,
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             held: false,
             blocked: false,
             hot: false,
             heat: 0,
-            last_read: Instant::now(),
+            last_read: now,
+            opened: now,
+            unsettled: false,
             drained: false,
-            ended: false,
-            farewell: Farewell::Unsaid,
+            shut: false,
+            peer,
             last_send: None,
             interest: NOTHING,
         })
@@ -95,55 +85,26 @@ impl Link {
 
     /// Writes what the socket will take.
     pub fn flush(&mut self, finished: &mut Vec<Token>) -> Result<(), Errno> {
-        let Some(socket) = &self.socket else { return Ok(()) };
         for _ in 0..WRITES {
-            if self.outbox.is_empty() || !self.outbox.write(socket.as_fd(), WRITE, finished)? {
+            if self.outbox.is_empty() || !self.outbox.write(self.socket.as_fd(), WRITE, finished)? {
                 break;
             }
         }
         self.blocked = !self.outbox.is_empty();
-        if self.farewell == Farewell::Queued && !self.blocked {
-            self.farewell = Farewell::Sent;
-            net::shutdown(socket, Shutdown::Write)?;
-        }
         Ok(())
-    }
-
-    /// Queues the last frame, if it fits. Says whether it did so now.
-    pub fn say_goodbye(&mut self) -> bool {
-        let said = self.farewell == Farewell::Unsaid && self.outbox.push(&[frame::goodbye()]);
-        if said {
-            self.farewell = Farewell::Queued;
-        }
-        said
-    }
-
-    /// Whether nothing more may be sent.
-    #[inline]
-    pub fn is_shut(&self) -> bool {
-        self.ended || self.farewell != Farewell::Unsaid
-    }
-
-    /// Whether closing the socket can lose nothing. Earlier, it could cause a reset, which discards data.
-    pub fn is_finished(&self) -> bool {
-        self.drained && self.farewell == Farewell::Sent
     }
 
     /// Tells the watcher what this link now waits for.
     pub fn watch(&mut self, watcher: &Watcher) -> Result<(), Errno> {
-        let Some(socket) = &self.socket else { return Ok(()) };
         let mut wanted = NOTHING;
-        wanted.set(EventFlags::IN, !self.hot && !self.drained && !self.ended);
+        wanted.set(EventFlags::IN, !self.hot && !self.drained);
         wanted.set(EventFlags::OUT, !self.hot && self.blocked);
-        watcher.change(socket, self.peer.rank.into(), self.interest, wanted)?;
+        watcher.change(&self.socket, self.peer.into(), self.interest, wanted)?;
         self.interest = wanted;
         Ok(())
     }
 
-    pub fn end(&mut self, watcher: &Watcher, finished: &mut Vec<Token>) {
-        (self.ended, self.blocked) = (true, false);
-        _ = self.watch(watcher);
-        self.socket = None;
-        self.outbox.discard(finished);
+    pub fn unwatch(&self, watcher: &Watcher) {
+        _ = watcher.change(&self.socket, self.peer.into(), self.interest, NOTHING);
     }
 }

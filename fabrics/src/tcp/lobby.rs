@@ -1,19 +1,18 @@
 //! Makes and takes calls until each pair of ranks has exactly one proved connection.
 //!
 //! A caller may try several addresses at once, but answers only one challenge. When two ranks have each
-//! answered the other, the lower rank's call wins.
+//! answered the other, the lower rank's call wins. A call that comes later replaces the connection.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 
+use super::address::Route;
 use super::handshake::{Failure, Handshake, Stage};
-use super::socket::{self, Listener};
+use super::socket::{self, Listener, Socket};
 use crate::greeting::Name;
 use crate::watcher::{NO_EVENTS, NOTHING, Watcher};
 use crate::{Job, Rank};
@@ -28,30 +27,44 @@ const HEAD_START: Duration = Duration::from_millis(50);
 const REDIALS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
+/// The pause between rounds of calls to a host that was reachable before.
+const ROUND_PAUSE: Duration = Duration::from_millis(500);
+
 const LISTENER: u64 = 0;
 
 /// How a call, in either direction, ended.
 pub struct Outcome {
     pub peer: Name,
-    pub socket: Result<OwnedFd, String>,
+    pub socket: Result<Socket, String>,
 }
 
 struct Attempt {
     handshake: Handshake,
     /// `None` if the other end called.
-    dialled: Option<SocketAddr>,
+    dialled: Option<Route>,
     interest: EventFlags,
 }
 
 /// This rank's search for one peer.
 struct Call {
     peer: Name,
-    untried: VecDeque<SocketAddr>,
+    untried: VecDeque<Route>,
+    /// Routes that may be down only for a moment, and until when they are worth another round.
+    down: Vec<Route>,
+    hopeful_until: Instant,
+    insists: bool,
     next_try: Instant,
     attempts: Vec<u64>,
     answered: bool,
     redials: u32,
     failures: Vec<String>,
+}
+
+impl Call {
+    fn note_failure(&mut self, route: Route, error: Errno) {
+        self.failures.push(format!("{}: {}", route.address, socket::explain(error)));
+        self.down.extend(matches!(error, Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::NETDOWN).then_some(route));
+    }
 }
 
 pub struct Lobby {
@@ -64,7 +77,8 @@ pub struct Lobby {
     /// When each attempt that has not said hello began, oldest first.
     strangers: BTreeMap<u64, Instant>,
     calls: BTreeMap<Rank, Call>,
-    met: HashSet<Rank>,
+    /// How long a host may be silent.
+    timeout: Duration,
     pub outcomes: Vec<Outcome>,
 }
 
@@ -80,7 +94,7 @@ impl Lobby {
             last_key: LISTENER,
             strangers: BTreeMap::new(),
             calls: BTreeMap::new(),
-            met: HashSet::new(),
+            timeout: weft_settings::HOST_TIMEOUT.get(),
             outcomes: Vec::new(),
         })
     }
@@ -94,12 +108,36 @@ impl Lobby {
         !self.calls.is_empty()
     }
 
-    pub fn call(&mut self, peer: Name, addresses: Vec<SocketAddr>) {
+    /// Calls `peer`, unless that is under way. A host that has been `reached` before is given time to come back.
+    pub fn call(&mut self, peer: Name, routes: &[Route], reached: bool, insists: bool) {
         let now = Instant::now();
-        let (untried, attempts, failures) = (addresses.into(), Vec::new(), Vec::new());
-        let call = Call { peer, untried, next_try: now, attempts, answered: false, redials: 0, failures };
+        if self.calls.contains_key(&peer.rank) {
+            return;
+        }
+        let call = Call {
+            peer,
+            untried: routes.iter().copied().collect(),
+            down: Vec::new(),
+            hopeful_until: if reached { now + self.timeout } else { now },
+            insists,
+            next_try: now,
+            attempts: Vec::new(),
+            answered: false,
+            redials: 0,
+            failures: Vec::new(),
+        };
         self.calls.insert(peer.rank, call);
         self.pursue(peer.rank, now);
+    }
+
+    /// Ends every call to or from `peer`.
+    pub fn forget(&mut self, peer: Rank) {
+        self.calls.remove(&peer);
+        self.outcomes.retain(|outcome| outcome.peer.rank != peer);
+        let is_its = |attempt: &Attempt| attempt.handshake.peer.is_some_and(|name| name.rank == peer);
+        for key in Vec::from_iter(self.attempts.iter().filter(|(_, it)| is_its(it)).map(|(&key, _)| key)) {
+            self.remove(key);
+        }
     }
 
     /// Advances every handshake whose socket is ready.
@@ -142,7 +180,7 @@ impl Lobby {
             if self.strangers.len() == STRANGERS {
                 self.evict();
             }
-            let key = self.admit(Handshake::new(socket, None), None, EventFlags::IN)?;
+            let key = self.admit(Handshake::new(socket, None, false), None, EventFlags::IN)?;
             self.strangers.insert(key, now);
             self.advance(key, now);
         }
@@ -156,7 +194,7 @@ impl Lobby {
     fn admit(
         &mut self,
         handshake: Handshake,
-        dialled: Option<SocketAddr>,
+        dialled: Option<Route>,
         interest: EventFlags,
     ) -> Result<u64, Errno> {
         self.last_key += 1;
@@ -176,20 +214,25 @@ impl Lobby {
     fn pursue(&mut self, peer: Rank, now: Instant) {
         let Some(mut call) = self.calls.remove(&peer) else { return };
         while call.next_try <= now
-            && let Some(address) = call.untried.pop_front()
+            && let Some(route) = call.untried.pop_front()
         {
-            let mut dialled = socket::dial(address);
+            let mut dialled = socket::dial(route, self.timeout);
             if matches!(dialled, Err(Errno::MFILE)) && self.evict() {
-                dialled = socket::dial(address);
+                dialled = socket::dial(route, self.timeout);
             }
-            let handshake = dialled.map(|socket| Handshake::new(socket, Some(call.peer)));
-            match handshake.and_then(|handshake| self.admit(handshake, Some(address), EventFlags::OUT)) {
+            let handshake = dialled.map(|socket| Handshake::new(socket, Some(call.peer), call.insists));
+            match handshake.and_then(|handshake| self.admit(handshake, Some(route), EventFlags::OUT)) {
                 Ok(key) => {
                     call.attempts.push(key);
                     call.next_try = now + HEAD_START;
                 }
-                Err(error) => call.failures.push(format!("{address}: {}", socket::explain(error))),
+                Err(error) => call.note_failure(route, error),
             }
+        }
+        if call.attempts.is_empty() && call.untried.is_empty() && !call.down.is_empty() && now < call.hopeful_until {
+            call.untried.extend(call.down.drain(..));
+            call.failures.clear();
+            call.next_try = now + ROUND_PAUSE;
         }
         if !call.attempts.is_empty() || !call.untried.is_empty() {
             self.calls.insert(peer, call);
@@ -203,24 +246,23 @@ impl Lobby {
 
     fn advance(&mut self, key: u64, now: Instant) {
         if let Err(failure) = self.converse(key)
-            && let Some(Attempt { handshake, dialled: Some(address), .. }) = self.remove(key)
+            && let Some(Attempt { handshake, dialled: Some(route), .. }) = self.remove(key)
             && let Some(call) = handshake.peer.and_then(|peer| self.calls.get_mut(&peer.rank))
         {
             call.attempts.retain(|&other| other != key);
             (call.answered, call.next_try) = (false, now);
+            let address = route.address;
             match failure {
                 Failure::HungUp if call.redials < REDIALS => {
                     if call.untried.is_empty() {
                         call.next_try += FIRST_PAUSE * (1 << call.redials);
                     }
-                    call.untried.push_back(address);
+                    call.untried.push_back(route);
                     call.redials += 1;
                 }
                 Failure::HungUp => call.failures.push(format!("{address}: it keeps hanging up")),
                 Failure::Stranger => call.failures.push(format!("{address}: another program answered")),
-                Failure::Socket(error) => {
-                    call.failures.push(format!("{address}: {}", socket::explain(error)))
-                }
+                Failure::Socket(error) => call.note_failure(route, error),
             }
             let peer = call.peer.rank;
             self.pursue(peer, now);
@@ -235,14 +277,15 @@ impl Lobby {
         let unwanted = match stage {
             // Copies of a recorded hello must not pile up.
             Stage::Hello => {
-                self.attempts.iter().any(|(&at, other)| at != key && other.handshake.their_nonce == nonce)
+                let outranked = !attempt.handshake.insists && self.calls.get(&peer.rank).is_some_and(|call| call.insists);
+                outranked || self.attempts.iter().any(|(&at, other)| at != key && other.handshake.their_nonce == nonce)
             }
             Stage::Answer => {
                 self.job.rank < peer.rank && self.calls.get(&peer.rank).is_some_and(|call| call.answered)
             }
             _ => false,
         };
-        if unwanted || self.met.contains(&peer.rank) {
+        if unwanted {
             return Err(Failure::HungUp);
         }
         if stage == Stage::Challenge {
@@ -252,10 +295,9 @@ impl Lobby {
         self.watcher.change(&attempt.handshake.socket, key, attempt.interest, EventFlags::IN)?;
         attempt.interest = EventFlags::IN;
         if attempt.handshake.reply(&self.job, peer.rank)? {
-            self.settle_on(peer.rank, key);
-            self.calls.remove(&peer.rank);
-            self.met.insert(peer.rank);
+            socket::be_patient(&attempt.handshake.socket)?;
             let socket = self.remove(key).map(|attempt| attempt.handshake.socket);
+            self.forget(peer.rank);
             self.outcomes.extend(socket.map(|socket| Outcome { peer, socket: Ok(socket) }));
         }
         Ok(())

@@ -9,20 +9,23 @@ mod links;
 mod lobby;
 mod outbox;
 mod socket;
+mod watchdog;
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
+use rustix::process::Resource;
 
-use self::address::Home;
-use self::links::Links;
-use self::lobby::Lobby;
+use self::address::{Home, Route};
+use self::links::{Links, Loss};
+use self::lobby::{Lobby, Outcome};
 use crate::greeting::{self, Name};
 use crate::watcher::{NO_EVENTS, NOTHING};
-use crate::{Fabric, Fault, Job, Label, Limits, Post, Rank, Sink, Token};
+use crate::{Event, Fabric, Fault, Footprint, Job, Label, Limits, Post, Rank, Sink, Token};
 
 const LIMITS: Limits =
     Limits { packet: frame::LONGEST_PACKET, eager: 1 << 20, stream: 4 << 10, slice: frame::LONGEST_PACKET };
@@ -31,7 +34,7 @@ const LIMITS: Limits =
 const HOLD: Duration = Duration::from_micros(800);
 /// The longest between polls while data waits on a peer that is not moving.
 const PATIENCE: Duration = Duration::from_millis(20);
-/// How long the watcher goes unread while hot links are the only busy ones.
+/// How long the watcher goes unread while hot links are the only busy ones, or there are no links.
 const GLANCE: Duration = Duration::from_micros(50);
 /// How long it is read on every poll, after it has had something.
 const VIGIL: Duration = Duration::from_millis(1);
@@ -42,46 +45,50 @@ const LOBBY: u64 = u64::MAX;
 pub fn open(job: &Job) -> Result<Box<dyn Fabric>, Fault> {
     match Tcp::open(job) {
         Ok(tcp) => Ok(Box::new(tcp)),
-        Err(error) => Err(Fault::Broken(format!("{} cannot listen for TCP: {error}", Name::of(job)))),
+        Err(error) => Err(Fault::Broken(format!("cannot listen: {error}"))),
     }
+}
+
+/// What is not yet written is counted where it is kept for resending. The kernel's buffers are not counted:
+/// they hold only what is in flight.
+pub fn footprint() -> Footprint {
+    const IDLE_SOCKET: usize = 4 << 10;
+    Footprint {
+        shared: inbox::SHARED_BUFFER + links::ROOMY_LINKS * outbox::CAPACITY,
+        per_connection: size_of::<link::Link>() + IDLE_SOCKET,
+        connections: 1024,
+    }
+}
+
+/// Where a peer can be called.
+struct Contact {
+    name: Name,
+    /// Likeliest first.
+    routes: Vec<Route>,
+    reached: bool,
+    /// Its last connection stalled.
+    stalled: bool,
 }
 
 struct Tcp {
     job: Job,
     home: Home,
+    contacts: HashMap<Rank, Contact>,
     lobby: Lobby,
     links: Links,
+    fault: Option<Fault>,
     last_look: Instant,
-    last_event: Instant,
     last_move: Instant,
+    /// Until when the watcher is read on every poll.
+    vigil: Instant,
 }
 
 impl Tcp {
     fn open(job: &Job) -> io::Result<Self> {
-        let (home, lobby, links, now) = (Home::find()?, Lobby::open(job)?, Links::new(job)?, Instant::now());
+        let (home, lobby, links) = (Home::find()?, Lobby::open(job)?, Links::new(job.alarm.clone())?);
         links.watcher.change(&lobby.watcher, LOBBY, NOTHING, EventFlags::IN)?;
-        Ok(Self { job: job.clone(), home, lobby, links, last_look: now, last_event: now, last_move: now })
-    }
-
-    /// Sends or holds what was just added to `peer`'s outbox.
-    #[inline]
-    fn posted(&mut self, peer: Rank, more: bool) {
-        let link = self.links.get(peer);
-        if link.socket.is_none() {
-            self.call(peer);
-        } else if !link.blocked && (!link.held || link.has_full_burst()) {
-            self.links.send(peer, more);
-        }
-    }
-
-    #[cold]
-    fn call(&mut self, peer: Rank) {
-        let link = self.links.get(peer);
-        if let Some(addresses) = link.addresses.take() {
-            self.lobby.call(link.peer, addresses);
-            self.last_move = Instant::now();
-            self.job.alarm.within(HOLD);
-        }
+        let (job, contacts, now) = (job.clone(), HashMap::new(), Instant::now());
+        Ok(Self { job, home, contacts, lobby, links, fault: None, last_look: now, last_move: now, vigil: now })
     }
 
     /// Serves the sockets that the watcher finds ready, and the lobby.
@@ -90,22 +97,47 @@ impl Tcp {
         let mut moved = false;
         let mut events = NO_EVENTS;
         for (key, flags) in self.links.watcher.ready(&mut events) {
-            self.last_event = now;
+            self.vigil = now + VIGIL;
             if key != LOBBY {
                 moved |= self.links.serve(key as Rank, flags, sink, now);
             } else if let Err(error) = self.lobby.attend(now) {
                 let why = socket::explain(error);
-                self.links.fail(format!("{} cannot accept a TCP connection: {why}", Name::of(&self.job)));
+                self.fault = Some(Fault::Broken(format!("cannot accept a TCP connection: {why}")));
             }
         }
         if let Some(delay) = self.lobby.keep_time(now) {
             self.job.alarm.within(delay);
         }
-        for outcome in self.lobby.outcomes.drain(..) {
-            self.links.adopt(outcome);
+        for Outcome { peer: Name { rank, .. }, socket } in self.lobby.outcomes.drain(..) {
+            match socket {
+                Ok(socket) => {
+                    self.links.adopt(rank, socket, now);
+                    self.contacts.entry(rank).and_modify(|it| (it.reached, it.stalled) = (true, false));
+                    sink.event(rank, Event::Opened);
+                }
+                Err(why) => sink.event(rank, Event::Broken(why)),
+            }
             moved = true;
         }
+        self.links.make_round(now);
         moved
+    }
+
+    /// Reports ended links and streams.
+    fn report(&mut self, sink: &mut dyn Sink) -> bool {
+        let any = self.links.finished.len() + self.links.failed.len() + self.links.losses.len() > 0;
+        if any {
+            self.links.finished.drain(..).for_each(|token| sink.completed(token));
+            self.links.failed.drain(..).for_each(|token| sink.failed(token));
+            for Loss { peer, why, stall } in self.links.losses.drain(..) {
+                if let (Some((ip, narrow)), Some(contact)) = (stall, self.contacts.get_mut(&peer)) {
+                    contact.stalled = true;
+                    address::demote(&mut contact.routes, ip, narrow);
+                }
+                sink.event(peer, Event::Broken(why));
+            }
+        }
+        any
     }
 }
 
@@ -116,14 +148,42 @@ impl Fabric for Tcp {
 
     fn connect(&mut self, peer: Rank, card: &[u8]) -> Result<Limits, Fault> {
         let (name, entries) = greeting::read_card(&self.job, peer, card)?;
-        self.links.introduce(name, self.home.candidates(&entries));
+        let routes = self.home.candidates(&entries).into_iter().map(|address| Route { address, narrow: false });
+        let reached = self.links.get(peer).is_some();
+        self.contacts.insert(peer, Contact { name, routes: routes.collect(), reached, stalled: false });
         Ok(LIMITS)
+    }
+
+    fn dial(&mut self, peer: Rank) {
+        if self.links.get(peer).is_none() {
+            let Contact { name, routes, reached, stalled } = &self.contacts[&peer];
+            self.lobby.call(*name, routes, *reached, *stalled);
+            self.last_move = Instant::now();
+            self.job.alarm.within(HOLD);
+        }
+    }
+
+    fn sever(&mut self, peer: Rank) {
+        self.lobby.forget(peer);
+        self.links.sever(peer);
+    }
+
+    /// Half of the descriptors are left to the program.
+    fn footprint(&self) -> Footprint {
+        let descriptors = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most = footprint();
+        Footprint { connections: most.connections.min(descriptors as usize / 2), ..most }
+    }
+
+    fn describe(&self) -> Vec<String> {
+        let addresses = self.home.addresses().map(|ip| ip.to_string()).chain(["loopback".into()]);
+        vec![format!("listens on {}", Vec::from_iter(addresses).join(", "))]
     }
 
     fn reserve(&mut self, peer: Rank, len: usize) -> Option<NonNull<u8>> {
         assert!(len <= LIMITS.packet);
         loop {
-            let room = self.links.get(peer).outbox.reserve(len);
+            let room = self.links.get(peer)?.outbox.reserve(len);
             if room.is_some() || !self.links.unclog(peer) {
                 return room;
             }
@@ -131,26 +191,24 @@ impl Fabric for Tcp {
     }
 
     fn commit(&mut self, peer: Rank, len: usize, more: bool) {
-        let link = self.links.get(peer);
-        if !link.is_shut() {
+        if let Some(link) = self.links.get(peer) {
             link.outbox.commit(len);
-            self.posted(peer, more);
+            self.links.posted(peer, more);
         }
     }
 
     unsafe fn stream(&mut self, peer: Rank, label: Label, data: NonNull<[u8]>, token: Token) -> Post {
-        if data.is_empty() || self.links.get(peer).is_shut() {
-            self.links.unclog(peer);
+        if data.is_empty() {
             return Post::Done;
         }
         // SAFETY: the caller keeps `data` until its token comes back.
-        while !unsafe { self.links.get(peer).outbox.stream(label, data, token) } {
+        while !self.links.get(peer).is_some_and(|link| unsafe { link.outbox.stream(label, data, token) }) {
             if !self.links.unclog(peer) {
                 return Post::Retry;
             }
         }
-        self.posted(peer, false);
-        if self.links.get(peer).outbox.is_empty() {
+        self.links.posted(peer, false);
+        if self.links.get(peer).is_some_and(|link| link.outbox.is_empty()) {
             self.links.finished.pop();
             return Post::Done;
         }
@@ -160,15 +218,12 @@ impl Fabric for Tcp {
     fn poll(&mut self, sink: &mut dyn Sink) -> Result<bool, Fault> {
         let now = Instant::now();
         let mut moved = self.links.release() | self.links.serve_hot(sink, now);
-        let watchful = !self.links.has_hot() || now - self.last_event < VIGIL;
+        let watchful = !self.links.has_hot() && self.links.count > 0 || now <= self.vigil;
         // What a hot link brought goes to the program first, unless the others have waited long.
         if watchful || now - self.last_look > if moved { 2 * GLANCE } else { GLANCE } {
             moved |= self.look(sink, now);
         }
-        for token in self.links.finished.drain(..) {
-            sink.completed(token);
-            moved = true;
-        }
+        moved |= self.report(sink);
         if moved {
             self.last_move = now;
         }
@@ -176,7 +231,7 @@ impl Fabric for Tcp {
         if self.links.blocked > 0 || self.lobby.is_calling() {
             self.job.alarm.within((now - self.last_move).clamp(HOLD, PATIENCE));
         }
-        self.links.fault.clone().map_or(Ok(moved), Err)
+        self.fault.take().map_or(Ok(moved), Err)
     }
 
     fn arm(&mut self) -> bool {

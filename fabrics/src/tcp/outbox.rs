@@ -12,7 +12,7 @@ use super::frame::{self, WORD};
 use crate::{Label, Token};
 
 /// The most bytes of frames held for one peer.
-const CAPACITY: usize = 256 << 10;
+pub const CAPACITY: usize = 256 << 10;
 /// The most streams queued for one peer.
 const STREAMS: usize = 256;
 /// The most pieces in one write.
@@ -74,16 +74,23 @@ impl Outbox {
     }
 
     /// Adds a whole frame, and says whether there was room.
-    pub fn push(&mut self, words: &[u64]) -> bool {
+    fn push(&mut self, words: &[u64]) -> bool {
         let Some(room) = self.room(size_of_val(words)) else { return false };
         room.copy_from_slice(words);
         self.tail += size_of_val(words);
         true
     }
 
-    /// Forgets everything, as if it had been written.
-    pub fn discard(&mut self, finished: &mut Vec<Token>) {
-        self.advance(self.len(), finished);
+    /// Forgets everything, and returns the tokens of the streams that are not all written.
+    pub fn discard(&mut self) -> impl Iterator<Item = Token> + use<> {
+        std::mem::take(self).streams.into_iter().map(|stream| stream.token)
+    }
+
+    /// Gives back the memory of an empty outbox.
+    pub fn shrink(&mut self) {
+        if self.is_empty() {
+            *self = Self::default();
+        }
     }
 
     /// Makes one write of at most `most` bytes. Says whether the socket took all that it was offered.
