@@ -27,10 +27,15 @@ pub struct Cards {
 
 impl Cards {
     /// Publishes this rank's cards, which others can read after a fence.
-    pub fn publish(job: &Job, directory: Arc<dyn Directory>, own: Vec<Result<Vec<u8>, Fault>>) -> Result<Self, Fault> {
+    pub fn publish(
+        job: &Job,
+        directory: Arc<dyn Directory>,
+        own: Vec<Result<Vec<u8>, Fault>>,
+    ) -> Result<Self, Fault> {
         let open = own.iter().map(Result::is_ok).collect();
         let explain = |fault: Fault| (matches!(fault, Fault::Broken(_)), fault.to_string());
-        let published: Published = (job.host.clone(), own.into_iter().map(|card| card.map_err(explain)).collect());
+        let published: Published =
+            (job.host.clone(), own.into_iter().map(|card| card.map_err(explain)).collect());
         directory.put(&key(job.rank), &borsh::to_vec(&published).expect("a vector takes any bytes"))?;
         Ok(Self { job: job.clone(), directory, open, began: Instant::now() })
     }
@@ -58,7 +63,9 @@ impl Cards {
                 some => format!("rank {rank} on {host} and {} more do", some - 1),
             };
             let matters = *broken || list.len() < self.job.size as usize;
-            Some((if matters { Fault::Broken } else { Fault::Absent })(format!("{who} not use {name}: {why}")))
+            Some((if matters { Fault::Broken } else { Fault::Absent })(format!(
+                "{who} not use {name}: {why}"
+            )))
         };
         Ok(names.iter().zip(lacking).filter_map(line).collect())
     }

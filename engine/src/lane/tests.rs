@@ -1,5 +1,7 @@
 //! Random traffic over the seeded network, checked against a plain model of MPI's ordering rules.
 
+mod failover;
+
 use std::collections::HashMap;
 
 use weft_datatype::{Basic, Datatype};
@@ -73,7 +75,10 @@ impl Run {
     fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (size, window) = (random.u32(1..=4), random.usize(2_000..40_000));
-        let sim = Sim::new(size, seed, Weather::random(seed));
+        Self::over(Sim::new(size, seed, Weather::random(seed)), size, window, random)
+    }
+
+    fn over(sim: Sim, size: u32, window: usize, random: fastrand::Rng) -> Self {
         let lane = |rank| Lane::with_peers(Peers::with_window(size, window), sim.network(rank));
         let mut lanes = Vec::from_iter((0..size).map(lane));
         lanes.iter_mut().for_each(|lane| lane.protocol.buffer_room = usize::MAX);
@@ -131,6 +136,7 @@ impl Run {
 
     fn progress(&mut self, rank: usize) {
         let (lane, now) = (&mut self.lanes[rank], self.operations.len());
+        self.sim.wait(std::time::Duration::from_millis(1));
         lane.progress();
         assert!(lane.protocol.fault.is_none(), "{:?}", lane.protocol.fault);
         for operation in self.operations.iter_mut().filter(|op| op.rank == rank && op.end.is_none()) {

@@ -35,8 +35,7 @@ impl<'a> Report<'a> {
             if self.debug {
                 lines.push(self.heading(opened));
             }
-            let unused =
-                opened.unused.iter().filter(|why| self.debug || matches!(why, Fault::Broken(_)));
+            let unused = opened.unused.iter().filter(|why| self.debug || matches!(why, Fault::Broken(_)));
             lines.extend(unused.map(Fault::to_string));
             if self.debug {
                 lines.extend((0..self.launcher.size).map(|rank| self.describe(rank)));

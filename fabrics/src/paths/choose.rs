@@ -83,7 +83,9 @@ impl Paths {
         let peer = self.peers.get(rank);
         let has_failed = search.after_break || peer.ways[current..].iter().any(|way| way.abandoned);
         let deadline = match witness.map(|fabric| peer.ways[fabric].link) {
-            Some(Link::Open) => Some(*search.deadline.get_or_insert(now + (GRACE.0 + now - doubted).min(GRACE.1))),
+            Some(Link::Open) => {
+                Some(*search.deadline.get_or_insert(now + (GRACE.0 + now - doubted).min(GRACE.1)))
+            }
             None if peer.ways[current].link == Link::Silent => Some(match has_failed {
                 true if self.closing => now,
                 true => doubted + self.timeout,
@@ -147,7 +149,9 @@ impl Paths {
         let (old, new) = (self.carriers[fabric].name, self.carriers[self.peers.get(rank).current].name);
         let (here, there) = (self.world.name(self.rank), self.world.name(rank));
         let text = match broken {
-            true if old == new => format!("{here} lost its {old} connection to {there} ({why}), and made a new one"),
+            true if old == new => {
+                format!("{here} lost its {old} connection to {there} ({why}), and made a new one")
+            }
             true => format!("{here} lost its {old} connection to {there} ({why}), and goes on over {new}"),
             false => format!("{here} cannot reach {there} over {old} ({why}), and uses {new}"),
         };

@@ -13,7 +13,10 @@ use crate::{Access, Fabric, Fault, Label, Limits, Post, Rank, Region, Sink, Toke
 const STAMP_SHIFT: u32 = 56;
 
 fn unstamp(region: Region) -> (u8, Region) {
-    ((region.address >> STAMP_SHIFT) as u8, Region { address: region.address & ((1 << STAMP_SHIFT) - 1), ..region })
+    (
+        (region.address >> STAMP_SHIFT) as u8,
+        Region { address: region.address & ((1 << STAMP_SHIFT) - 1), ..region },
+    )
 }
 
 impl Paths {
@@ -116,7 +119,8 @@ impl Fabric for Paths {
     }
 
     fn arm(&mut self) -> bool {
-        !self.has_chores && self.carriers.iter_mut().all(|carrier| carrier.fabric.arm() || carrier.fault.is_some())
+        !self.has_chores
+            && self.carriers.iter_mut().all(|carrier| carrier.fabric.arm() || carrier.fault.is_some())
     }
 
     /// Each fabric has its own: see [`Paths::descriptors`].

@@ -133,7 +133,9 @@ impl Journal {
     pub fn copy_loans(&mut self, mut release: impl FnMut(usize)) {
         let first = self.streams.partition_point(|stream| matches!(stream.bytes, Bytes::Copied(_)));
         for stream in self.streams.range_mut(first..) {
-            if let Bytes::Lent { start, post } = std::mem::replace(&mut stream.bytes, Bytes::Copied(self.copied)) {
+            if let Bytes::Lent { start, post } =
+                std::mem::replace(&mut stream.bytes, Bytes::Copied(self.copied))
+            {
                 // SAFETY: the memory is lent until its post is released.
                 self.copies.extend(unsafe { NonNull::slice_from_raw_parts(start, stream.len).as_ref() });
                 self.copied += stream.len as u64;
@@ -183,7 +185,9 @@ impl Journal {
         let past = (position - stream.position) as usize;
         let bytes = match stream.bytes {
             // SAFETY: the memory is lent while the stream is here.
-            Bytes::Lent { start, .. } => unsafe { &NonNull::slice_from_raw_parts(start, stream.len).as_ref()[past..] },
+            Bytes::Lent { start, .. } => unsafe {
+                &NonNull::slice_from_raw_parts(start, stream.len).as_ref()[past..]
+            },
             Bytes::Copied(before) => {
                 let at = self.copies.len() - (self.copied - before) as usize + past;
                 let (front, back) = self.copies.as_slices();

@@ -82,11 +82,20 @@ pub struct Paths {
 }
 
 impl Paths {
-    pub fn new(rank: Rank, size: u32, fabrics: Vec<(&'static str, Box<dyn Fabric>)>, world: Box<dyn World>) -> Self {
+    pub fn new(
+        rank: Rank,
+        size: u32,
+        fabrics: Vec<(&'static str, Box<dyn Fabric>)>,
+        world: Box<dyn World>,
+    ) -> Self {
         assert!(fabrics.len() <= 8, "a stamp has three bits for the fabric");
         let cap = weft_settings::CONNECTIONS.get().map(|cap| cap.max(1) as usize);
-        let carrier = |(name, fabric): (_, Box<dyn Fabric>)| {
-            Carrier { name, cap: cap.unwrap_or(fabric.footprint().connections), fabric, fault: None, warned: false }
+        let carrier = |(name, fabric): (_, Box<dyn Fabric>)| Carrier {
+            name,
+            cap: cap.unwrap_or(fabric.footprint().connections),
+            fabric,
+            fault: None,
+            warned: false,
         };
         Self {
             peers: Peers::new(size, fabrics.len()),
@@ -137,7 +146,11 @@ impl Paths {
         if self.has_chores || !self.peers.restless.is_empty() || self.is_crowded() {
             moved |= self.do_chores();
             for (token, succeeded) in self.posts.ended.drain(..) {
-                if succeeded { sink.completed(token) } else { sink.failed(token) }
+                if succeeded {
+                    sink.completed(token)
+                } else {
+                    sink.failed(token)
+                }
                 moved = true;
             }
             self.rerouted.drain(..).for_each(|rank| sink.rerouted(rank));
@@ -177,7 +190,8 @@ impl Paths {
         if thrifty || peer.stage == Stage::Idle {
             peer.journal.shrink();
         }
-        let stalled = !peer.queue.is_empty() || peer.stage == Stage::Up && peer.express == 0 && !peer.heard_bye;
+        let stalled =
+            !peer.queue.is_empty() || peer.stage == Stage::Up && peer.express == 0 && !peer.heard_bye;
         let delay = deadline.map(|deadline| deadline.saturating_sub(self.world.now()));
         if let Some(delay) = delay.into_iter().chain(stalled.then_some(RETRY)).min() {
             self.world.wake_within(delay);

@@ -95,7 +95,13 @@ impl Paths {
 
     /// # Safety
     /// As for [`Fabric::stream`].
-    pub(super) unsafe fn post_stream(&mut self, rank: Rank, label: Label, data: NonNull<[u8]>, token: Token) -> Post {
+    pub(super) unsafe fn post_stream(
+        &mut self,
+        rank: Rank,
+        label: Label,
+        data: NonNull<[u8]>,
+        token: Token,
+    ) -> Post {
         if data.is_empty() || self.peers.get(rank).heard_bye {
             return Post::Done;
         }
@@ -104,7 +110,9 @@ impl Paths {
         }
         let peer = self.peers.get(rank);
         let fabric = &mut *self.carriers[peer.current].fabric;
-        if peer.inflow.due >= ACK_IN_PASSING && post(fabric, rank, &Note::Ack(peer.inflow.delivered).encode(), true) {
+        if peer.inflow.due >= ACK_IN_PASSING
+            && post(fabric, rank, &Note::Ack(peer.inflow.delivered).encode(), true)
+        {
             peer.receipt();
         }
         // SAFETY: the caller's token is held back until the fabric is done with `data`.

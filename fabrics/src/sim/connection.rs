@@ -77,7 +77,9 @@ impl State {
 
     /// Loses the tail of what is on its way, in both directions.
     pub(super) fn cut(&mut self, id: u64) {
-        let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.is_cut) else { return };
+        let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.is_cut) else {
+            return;
+        };
         connection.is_cut = true;
         for side in 0..2 {
             let inbox = &mut connection.ends[side].inbox;
@@ -150,7 +152,8 @@ impl State {
     /// Does what is due at `rank`'s end. Says whether anything was.
     pub(super) fn serve(&mut self, id: u64, rank: Rank, sink: &mut dyn Sink) -> bool {
         let Some(connection) = self.connections.get_mut(&id) else { return false };
-        let (fabric, is_cut, is_callee) = (connection.fabric, connection.is_cut, connection.ends[1].rank == rank);
+        let (fabric, is_cut, is_callee) =
+            (connection.fabric, connection.is_cut, connection.ends[1].rank == rank);
         let (end, other) = connection.ends_from(rank);
         let peer = other.rank;
         match end.phase {
@@ -166,7 +169,8 @@ impl State {
                     self.sever(old, rank);
                 }
                 let host = &mut self.hosts[rank as usize];
-                host.most_connections = host.most_connections.max(host.ports.iter().map(|port| port.open.len()).sum());
+                host.most_connections =
+                    host.most_connections.max(host.ports.iter().map(|port| port.open.len()).sum());
                 self.stir(id);
                 sink.event(peer, Event::Opened);
                 true
@@ -198,7 +202,8 @@ impl State {
         let (end, _) = self.connections.get_mut(&id).expect("it is open").ends_from(rank);
         let is_exposed = |target: &Region| self.exposed.contains_key(&target.key);
         assert!(end.late_writes.iter().all(is_exposed), "a late write may hit memory that is in other use");
-        let (notices, waits) = (is_cut && end.notices, end.inbox.len() + end.copies.len() + end.late_writes.len() > 0);
+        let (notices, waits) =
+            (is_cut && end.notices, end.inbox.len() + end.copies.len() + end.late_writes.len() > 0);
         if notices && !self.chance(|weather| weather.delay) {
             self.sever(id, rank);
             sink.event(peer, Event::Broken("cut".into()));
@@ -212,7 +217,8 @@ impl State {
 
     fn copy(&mut self, fabric: usize, &Copy { from, to, transfer: Transfer { offset, len, .. } }: &Copy) {
         for (region, needed) in [(from, Access::Source), (to, Access::Target)] {
-            let &(owner, access, room) = self.exposed.get(&region.key).expect("a transfer uses concealed memory");
+            let &(owner, access, room) =
+                self.exposed.get(&region.key).expect("a transfer uses concealed memory");
             assert_eq!(owner, fabric, "a transfer uses another fabric's key");
             assert!(access == needed && offset + len <= room, "a transfer oversteps its region");
         }

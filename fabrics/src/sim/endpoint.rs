@@ -35,7 +35,9 @@ impl Endpoint {
     fn enqueue(&self, state: &mut State, id: u64, item: Item) {
         match (state.connection(id).is_cut, item) {
             (false, item) => state.connection(id).ends_from(self.rank).1.inbox.push_back(item),
-            (true, Item::Stream { token, .. }) => state.port(self.rank, self.fabric).ended.push((token, false)),
+            (true, Item::Stream { token, .. }) => {
+                state.port(self.rank, self.fabric).ended.push((token, false))
+            }
             (true, Item::Packet(_)) => {}
         }
     }
@@ -55,7 +57,9 @@ impl Endpoint {
     }
 
     fn post_copy(&self, peer: Rank, copy: Copy) -> Post {
-        self.post(peer, copy.transfer.len, |state, id| state.connection(id).ends_from(self.rank).0.copies.push(copy))
+        self.post(peer, copy.transfer.len, |state, id| {
+            state.connection(id).ends_from(self.rank).0.copies.push(copy)
+        })
     }
 }
 
@@ -147,7 +151,11 @@ impl Fabric for Endpoint {
             if state.chance(|weather| weather.delay) {
                 state.port(rank, fabric).ended.push((token, succeeded));
             } else {
-                if succeeded { sink.completed(token) } else { sink.failed(token) }
+                if succeeded {
+                    sink.completed(token)
+                } else {
+                    sink.failed(token)
+                }
                 moved = true;
             }
         }

@@ -150,7 +150,9 @@ impl Sim {
         let endpoint = |(fabric, model): (usize, &Model)| {
             (model.name, Box::new(Endpoint::new(self.clone(), rank, fabric)) as Box<dyn Fabric>)
         };
-        let (size, fabrics) = (state.hosts.len() as u32, state.models.iter().enumerate().map(endpoint).collect());
+        let (size, fabrics) =
+            (state.hosts.len() as u32, state.models.iter().enumerate().map(endpoint).collect());
+        drop(state);
         let mut network = Network::new(rank, size);
         network.paths = Some(Box::new(Paths::new(rank, size, fabrics, Box::new(self.clone()))));
         network

@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::socket::Socket;
-use crate::{Rank, Token};
 use crate::watcher::{NOTHING, Watcher};
+use crate::{Rank, Token};
 
 /// A send this long after the last one belongs to no burst.
 const QUIET_GAP: Duration = Duration::from_micros(20);

@@ -164,8 +164,10 @@ impl Links {
 
     /// Writes and reads a link that may be `ready` for either. Says whether anything moved.
     pub fn serve(&mut self, peer: Rank, ready: EventFlags, sink: &mut dyn Sink, now: Instant) -> bool {
-        let wrote = ready != EventFlags::IN && self.get(peer).is_some_and(|link| link.blocked) && self.flush(peer);
-        let Some(link) = find(&mut self.by_rank, peer).filter(|link| ready != EventFlags::OUT && !link.drained)
+        let wrote =
+            ready != EventFlags::IN && self.get(peer).is_some_and(|link| link.blocked) && self.flush(peer);
+        let Some(link) =
+            find(&mut self.by_rank, peer).filter(|link| ready != EventFlags::OUT && !link.drained)
         else {
             return wrote;
         };
@@ -212,7 +214,9 @@ impl Links {
                 let ip = socket::far_end(&link.socket).unwrap_or([0; 4].into());
                 let suspect = segment.filter(|_| now < link.opened + YOUNG);
                 let why = match suspect {
-                    Some(size) => format!("{ip} answered small packets, but not those of {size} bytes; check the MTU"),
+                    Some(size) => {
+                        format!("{ip} answered small packets, but not those of {size} bytes; check the MTU")
+                    }
                     None => format!("{ip} has stopped answering"),
                 };
                 self.sever(peer);
@@ -242,7 +246,8 @@ impl Links {
         self.closing = true;
         for peer in 0..self.by_rank.len() as Rank {
             let Some(link) = self.get(peer).filter(|link| link.outbox.is_empty()) else { continue };
-            let failed = !mem::replace(&mut link.shut, true) && net::shutdown(&link.socket, Shutdown::Write).is_err();
+            let failed =
+                !mem::replace(&mut link.shut, true) && net::shutdown(&link.socket, Shutdown::Write).is_err();
             if failed || link.drained {
                 self.sever(peer);
             } else {
@@ -300,7 +305,8 @@ impl Links {
         if link.heat < HOT_READS {
             return;
         }
-        let is_stale = |&hot: &Rank| find(&mut self.by_rank, hot).is_some_and(|link| now - link.last_read > STALE);
+        let is_stale =
+            |&hot: &Rank| find(&mut self.by_rank, hot).is_some_and(|link| now - link.last_read > STALE);
         if let Some(stale) = self.hot.iter().copied().find(is_stale) {
             self.set_hot(stale, false);
         }

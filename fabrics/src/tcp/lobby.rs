@@ -63,7 +63,9 @@ struct Call {
 impl Call {
     fn note_failure(&mut self, route: Route, error: Errno) {
         self.failures.push(format!("{}: {}", route.address, socket::explain(error)));
-        self.down.extend(matches!(error, Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::NETDOWN).then_some(route));
+        self.down.extend(
+            matches!(error, Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::NETDOWN).then_some(route),
+        );
     }
 }
 
@@ -229,7 +231,11 @@ impl Lobby {
                 Err(error) => call.note_failure(route, error),
             }
         }
-        if call.attempts.is_empty() && call.untried.is_empty() && !call.down.is_empty() && now < call.hopeful_until {
+        if call.attempts.is_empty()
+            && call.untried.is_empty()
+            && !call.down.is_empty()
+            && now < call.hopeful_until
+        {
             call.untried.extend(call.down.drain(..));
             call.failures.clear();
             call.next_try = now + ROUND_PAUSE;
@@ -277,8 +283,13 @@ impl Lobby {
         let unwanted = match stage {
             // Copies of a recorded hello must not pile up.
             Stage::Hello => {
-                let outranked = !attempt.handshake.insists && self.calls.get(&peer.rank).is_some_and(|call| call.insists);
-                outranked || self.attempts.iter().any(|(&at, other)| at != key && other.handshake.their_nonce == nonce)
+                let outranked =
+                    !attempt.handshake.insists && self.calls.get(&peer.rank).is_some_and(|call| call.insists);
+                outranked
+                    || self
+                        .attempts
+                        .iter()
+                        .any(|(&at, other)| at != key && other.handshake.their_nonce == nonce)
             }
             Stage::Answer => {
                 self.job.rank < peer.rank && self.calls.get(&peer.rank).is_some_and(|call| call.answered)

@@ -88,7 +88,17 @@ impl Tcp {
         let (home, lobby, links) = (Home::find()?, Lobby::open(job)?, Links::new(job.alarm.clone())?);
         links.watcher.change(&lobby.watcher, LOBBY, NOTHING, EventFlags::IN)?;
         let (job, contacts, now) = (job.clone(), HashMap::new(), Instant::now());
-        Ok(Self { job, home, contacts, lobby, links, fault: None, last_look: now, last_move: now, vigil: now })
+        Ok(Self {
+            job,
+            home,
+            contacts,
+            lobby,
+            links,
+            fault: None,
+            last_look: now,
+            last_move: now,
+            vigil: now,
+        })
     }
 
     /// Serves the sockets that the watcher finds ready, and the lobby.
@@ -148,7 +158,8 @@ impl Fabric for Tcp {
 
     fn connect(&mut self, peer: Rank, card: &[u8]) -> Result<Limits, Fault> {
         let (name, entries) = greeting::read_card(&self.job, peer, card)?;
-        let routes = self.home.candidates(&entries).into_iter().map(|address| Route { address, narrow: false });
+        let routes =
+            self.home.candidates(&entries).into_iter().map(|address| Route { address, narrow: false });
         let reached = self.links.get(peer).is_some();
         self.contacts.insert(peer, Contact { name, routes: routes.collect(), reached, stalled: false });
         Ok(LIMITS)
@@ -236,6 +247,7 @@ impl Fabric for Tcp {
 
     fn arm(&mut self) -> bool {
         self.links.cool();
+        self.links.make_round(Instant::now());
         self.links.is_idle() && self.lobby.outcomes.is_empty()
     }
 

@@ -63,7 +63,9 @@ impl Listener {
 
     pub fn accept(&self) -> Result<Socket, Errno> {
         let socket = Private::new(net::accept_with(&self.socket, FLAGS)?);
-        if let (false, Some(name)) = (far_end(&socket).is_some_and(|ip| ip.is_loopback()), &self.site_congestion) {
+        if let (false, Some(name)) =
+            (far_end(&socket).is_some_and(|ip| ip.is_loopback()), &self.site_congestion)
+        {
             _ = sockopt::set_tcp_congestion(&socket, name);
         }
         Ok(socket)
@@ -79,7 +81,15 @@ pub fn dial(Route { address, narrow }: Route, timeout: Duration) -> Result<Socke
     if narrow {
         let (size, len) = (SMALL_SEGMENT, size_of_val(&SMALL_SEGMENT) as libc::socklen_t);
         // SAFETY: the option takes an integer. Should it fail, the connection stalls again and is reported.
-        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_MAXSEG, (&raw const size).cast(), len) };
+        unsafe {
+            libc::setsockopt(
+                socket.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_MAXSEG,
+                (&raw const size).cast(),
+                len,
+            )
+        };
     }
     sockopt::set_tcp_user_timeout(&socket, timeout.as_millis().clamp(1, i32::MAX as u128) as u32)?;
     match net::connect(&socket, &address) {
@@ -106,8 +116,12 @@ pub fn far_end(socket: &Socket) -> Option<IpAddr> {
 pub fn explain(error: Errno) -> String {
     match error {
         Errno::MFILE => "too many open files; raise the limit with `ulimit -n`".into(),
-        Errno::TIMEDOUT => "no answer; the host is cut off, or a firewall drops the port (see WEFT_PORTS)".into(),
-        Errno::CONNREFUSED => "refused; the rank has ended, or a firewall rejects the port (see WEFT_PORTS)".into(),
+        Errno::TIMEDOUT => {
+            "no answer; the host is cut off, or a firewall drops the port (see WEFT_PORTS)".into()
+        }
+        Errno::CONNREFUSED => {
+            "refused; the rank has ended, or a firewall rejects the port (see WEFT_PORTS)".into()
+        }
         _ => error.to_string(),
     }
 }
@@ -123,4 +137,3 @@ fn new(family: AddressFamily) -> Result<Socket, Errno> {
     sockopt::set_tcp_keepcnt(&socket, 3)?;
     Ok(socket)
 }
-

@@ -18,7 +18,9 @@ pub enum Pulse {
     Settled,
     Moving,
     /// Nothing is acknowledged. `segment` is the size of the packets, if any of full size are among them.
-    Stalled { segment: Option<u32> },
+    Stalled {
+        segment: Option<u32>,
+    },
 }
 
 pub fn pulse(socket: BorrowedFd) -> Pulse {
@@ -27,13 +29,21 @@ pub fn pulse(socket: BorrowedFd) -> Pulse {
     // fails leaves zeros, and the next read or write reports why.
     let info = unsafe {
         let mut info: libc::tcp_info = std::mem::zeroed();
-        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len);
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut len,
+        );
         libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut queued);
         info
     };
     // A kernel that is short of memory drops data too, but then it closes its window.
-    let has_room = info.tcpi_snd_wnd > 0 || len as usize <= std::mem::offset_of!(libc::tcp_info, tcpi_snd_wnd);
-    let ignored = info.tcpi_retransmits >= TRIES && (has_room || info.tcpi_last_ack_recv > LONGEST_BACKOFF_MS);
+    let has_room =
+        info.tcpi_snd_wnd > 0 || len as usize <= std::mem::offset_of!(libc::tcp_info, tcpi_snd_wnd);
+    let ignored =
+        info.tcpi_retransmits >= TRIES && (has_room || info.tcpi_last_ack_recv > LONGEST_BACKOFF_MS);
     if queued == 0 {
         Pulse::Settled
     } else if ignored || info.tcpi_probes > TRIES {

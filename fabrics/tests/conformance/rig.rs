@@ -1,13 +1,13 @@
 //! Ranks in one thread, each with a sink that records what it is given.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use weft_fabrics::{Alarm, Fabric, Fault, Job, Label, Limits, Rank, Sink, Token};
+use weft_fabrics::{Alarm, Event, Fabric, Fault, Job, Label, Limits, Rank, Sink, Token};
 
 pub type Open = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
 
@@ -41,6 +41,9 @@ pub enum Item {
 pub struct Recorder {
     pub from: HashMap<Rank, Vec<Item>>,
     pub completed: Vec<Token>,
+    pub failed: Vec<Token>,
+    pub events: Vec<(Rank, Event)>,
+    pub open: HashSet<Rank>,
     /// Streamed bytes that went straight to a landing.
     pub landed: usize,
     landing: Vec<u8>,
@@ -49,6 +52,7 @@ pub struct Recorder {
 
 impl Sink for Recorder {
     fn packet(&mut self, peer: Rank, bytes: &[u8]) -> bool {
+        assert!(self.open.contains(&peer), "a packet came over no open connection");
         self.from.entry(peer).or_default().push(Item::Packet(bytes.into()));
         self.whim.u8(..8) > 0
     }
@@ -78,6 +82,19 @@ impl Sink for Recorder {
     fn completed(&mut self, token: Token) {
         self.completed.push(token);
     }
+
+    fn failed(&mut self, token: Token) {
+        self.failed.push(token);
+    }
+
+    fn event(&mut self, peer: Rank, event: Event) {
+        match event {
+            Event::Opened => _ = self.open.insert(peer),
+            Event::Broken(_) => _ = self.open.remove(&peer),
+            Event::Silent(_) => {}
+        }
+        self.events.push((peer, event));
+    }
 }
 
 pub struct Node {
@@ -92,6 +109,9 @@ impl Node {
         let seen = Recorder {
             from: HashMap::new(),
             completed: Vec::new(),
+            failed: Vec::new(),
+            events: Vec::new(),
+            open: HashSet::new(),
             landed: 0,
             landing: vec![0; 1 << 19],
             whim,
@@ -103,8 +123,24 @@ impl Node {
         self.fabric.poll(&mut self.seen)
     }
 
+    /// Says whether the connection to `peer` is open, and dials if it is not.
+    pub fn reach(&mut self, peer: Rank) -> bool {
+        let open = self.seen.open.contains(&peer);
+        if !open {
+            self.fabric.dial(peer);
+        }
+        open
+    }
+
+    pub fn sever(&mut self, peer: Rank) {
+        self.fabric.sever(peer);
+        self.seen.open.remove(&peer);
+    }
+
     pub fn try_send(&mut self, peer: Rank, bytes: &[u8], more: bool) -> bool {
-        let Some(slot) = self.fabric.reserve(peer, bytes.len()) else { return false };
+        let Some(slot) = self.reach(peer).then(|| self.fabric.reserve(peer, bytes.len())).flatten() else {
+            return false;
+        };
         assert!(slot.cast::<u64>().is_aligned());
         // SAFETY: the fabric lent this many bytes.
         unsafe { slot.as_ptr().copy_from(bytes.as_ptr(), bytes.len()) };
@@ -121,14 +157,15 @@ impl Node {
         unsafe { BorrowedFd::borrow_raw(self.fabric.descriptor().unwrap()) }
     }
 
-    /// Polls until a fault comes, and returns its text.
+    /// Polls until a connection or a dial breaks, and returns its text.
     pub fn fault(&mut self, mut meanwhile: impl FnMut(&mut Self)) -> String {
         let deadline = Deadline::new();
         loop {
             deadline.check();
             meanwhile(self);
-            if let Err(fault) = self.poll() {
-                return fault.to_string();
+            self.poll().unwrap();
+            if let Some((_, Event::Broken(text))) = self.seen.events.pop() {
+                return text;
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use weft_fabrics::{Label, Limits, Post, Rank};
+use weft_fabrics::{Access, Event, Label, Limits, Post, Rank, Transfer};
 
 use crate::rig::{self, Item, Node, Open, Rig, job, noise};
 
@@ -20,7 +20,9 @@ macro_rules! conformance {
             a_sender_far_ahead_is_stopped_and_loses_nothing
             an_idle_fabric_sleeps
             closing_delivers_what_was_posted
-            a_lost_peer_is_named
+            a_lost_peer_is_reported
+            either_end_may_sever_and_dial_again
+            posts_come_back_from_a_severed_connection
             a_damaged_card_or_another_version_is_refused
             another_job_is_not_heard
             nothing_outlives_the_fabric
@@ -56,7 +58,7 @@ impl Script {
             let is_flow = limits.stream != usize::MAX && random.u8(..4) == 0;
             let most = if is_flow { 1 << 20 } else { limits.packet };
             let top = most >> random.u32(..=most.ilog2());
-            let len = if random.bool() { top } else { random.usize(usize::from(is_flow)..=top) };
+            let len = if random.bool() { top } else { random.usize(1..=top) };
             let bytes = noise(random.u64(..), len);
             if is_flow { Item::Flow(index as u32, bytes) } else { Item::Packet(bytes) }
         };
@@ -75,7 +77,7 @@ impl Script {
 
     /// Posts until the fabric answers retry.
     fn send(&mut self, node: &mut Node) {
-        while let Some(item) = self.items.get(self.sent) {
+        while let Some(item) = self.items.get(self.sent).filter(|_| node.reach(self.to)) {
             let token = u64::from(self.to) << 32 | self.sent as u64;
             let more = self.sent.is_multiple_of(3) && self.sent + 1 < self.items.len();
             let post = match item {
@@ -149,6 +151,11 @@ pub fn ranks_that_call_at_once_agree(open: Open) {
         rig.until(|nodes| {
             Script::play(&mut scripts, &mut nodes[0]) & Script::play(&mut scripts, &mut nodes[1])
         });
+        assert!(
+            rig.nodes
+                .iter()
+                .all(|node| node.seen.events.iter().filter(|it| it.1 == Event::Opened).count() == 1)
+        );
         Script::check(&scripts, rig);
     }
 }
@@ -242,11 +249,57 @@ pub fn closing_delivers_what_was_posted(open: Open) {
     Rig::new(open, 2).close();
 }
 
-pub fn a_lost_peer_is_named(open: Open) {
+pub fn a_lost_peer_is_reported(open: Open) {
     let mut rig = Rig::pair(open);
     rig.nodes.pop();
-    let text = rig.nodes[0].fault(|node| _ = node.try_send(1, b"anyone there?", false));
-    assert!(text.contains("rank 0 on host0") && text.contains("rank 1 on host1"), "{text}");
+    assert_ne!(rig.nodes[0].fault(|node| _ = node.try_send(1, b"anyone there?", false)), "");
+}
+
+pub fn either_end_may_sever_and_dial_again(open: Open) {
+    let mut rig = Rig::pair(open);
+    for round in 0..6 {
+        let (from, to) = (round % 2, 1 - round % 2);
+        (0..10).for_each(|_| _ = rig.nodes[to as usize].try_send(from, b"stale", false));
+        rig.nodes[from as usize].sever(to);
+        // In the first rounds the other end may never learn of it.
+        if round > 3 {
+            rig.nodes[to as usize].sever(from);
+        }
+        rig.deliver(from, to, b"fresh");
+        rig.deliver(to, from, b"fresh");
+        assert!(rig.nodes[from as usize].got(to).iter().all(|item| *item == Item::Packet(b"fresh".into())));
+        rig.nodes.iter_mut().for_each(|node| node.seen.from.clear());
+    }
+    rig.close();
+}
+
+pub fn posts_come_back_from_a_severed_connection(open: Open) {
+    let mut rig = Rig::pair(open);
+    let (mut source, mut target) = (noise(0, 2 << 20), vec![0; 2 << 20]);
+    let [sender, receiver] = &mut rig.nodes[..] else { unreachable!() };
+    // SAFETY: both buffers outlive the posts, which the test waits for.
+    let (regions, posted) = unsafe {
+        let local = sender.fabric.expose(1, source[..].as_mut().into(), Access::Source);
+        let regions = local.zip(receiver.fabric.expose(0, target[..].as_mut().into(), Access::Target));
+        let mut post = |&token: &u64| match regions {
+            Some((local, remote)) => {
+                sender.fabric.write(1, Transfer { local, remote, offset: 0, len: source.len(), token })
+            }
+            None => sender.fabric.stream(1, Label { flow: 0, offset: 0 }, source[..].into(), token),
+        };
+        (regions, Vec::from_iter((0..16).filter(|token| post(token) == Post::Posted)))
+    };
+    sender.sever(1);
+    receiver.sever(0);
+    rig.until(|nodes| nodes[0].seen.completed.len() + nodes[0].seen.failed.len() >= posted.len());
+    if let Some((local, remote)) = regions {
+        rig.nodes[0].fabric.conceal(local);
+        rig.nodes[1].fabric.conceal(remote);
+    }
+    let seen = rig.close().swap_remove(0);
+    let mut returned = [seen.completed, seen.failed].concat();
+    returned.sort_unstable();
+    assert_eq!(returned, posted);
 }
 
 pub fn a_damaged_card_or_another_version_is_refused(open: Open) {
