@@ -91,6 +91,7 @@ pub enum Event {
     /// first packet, and nothing more comes from an older one.
     Opened,
     /// A dial has had no answer for some seconds. The peer may only be stopped, so the dial goes on.
+    /// A fabric that cannot tell a broken connection from a stopped peer says this every 3 s of a stall.
     Silent(String),
     /// A dial has failed, or the connection has broken. The fabric has done as in [`Fabric::sever`].
     Broken(String),

@@ -3,12 +3,14 @@
 //! A dial that has no answer proves nothing, since the peer may be stopped. So the next fabric is dialled
 //! too, and only if the peer answers there, and still not here, is the first given up.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::Paths;
+use super::hear::witness;
 use super::note::Note;
 use super::peer::{Link, Search, Stage};
-use crate::{Fault, Rank};
+use crate::{Event, Fault, Rank};
 
 /// How long a peer that has shown itself alive has to answer on a better way: more if it was slow to.
 const GRACE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(3));
@@ -16,6 +18,8 @@ const GRACE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_
 const PATIENCE: u32 = 10;
 /// How long a peer is unreachable before that ends the job. Its own call may yet come, or the job's end.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// Reports of a stall that come this close together are of the same one.
+const SAME_STALL: Duration = Duration::from_secs(5);
 
 impl Paths {
     /// Reads the peer's cards, the first time.
@@ -50,7 +54,7 @@ impl Paths {
         }
         let current = self.peers.get(rank).current;
         let Some(best) = self.usable(rank, current) else {
-            self.sever(rank, current);
+            self.sever(rank, 0..current);
             let now = self.world.now();
             self.peers.get(rank).hang_up(Stage::Lost(now));
             return Some(now + LAST_CHANCE);
@@ -61,7 +65,7 @@ impl Paths {
             peer.hang_up(Stage::Seeking(search));
             (peer.current, peer.strikes) = (best, 0);
         }
-        self.sever(rank, best);
+        self.sever(rank, 0..best);
         self.cap = self.cap.min(self.carriers[best].cap);
         match self.dial(rank, best) {
             Link::Open => self.start(rank),
@@ -76,13 +80,10 @@ impl Paths {
     fn doubt(&mut self, rank: Rank, mut search: Search) -> Option<Duration> {
         let (now, current) = (self.world.now(), self.peers.get(rank).current);
         let doubted = *search.doubted.get_or_insert(now);
-        let mut witness = self.usable(rank, current + 1);
-        while let Some(silent) = witness.filter(|&fabric| self.dial(rank, fabric) == Link::Silent) {
-            witness = self.usable(rank, silent + 1);
-        }
+        let witness = self.call_witness(rank);
         let peer = self.peers.get(rank);
         let has_failed = search.after_break || peer.ways[current..].iter().any(|way| way.abandoned);
-        let deadline = match witness.map(|fabric| peer.ways[fabric].link) {
+        let deadline = match witness {
             Some(Link::Open) => {
                 Some(*search.deadline.get_or_insert(now + (GRACE.0 + now - doubted).min(GRACE.1)))
             }
@@ -101,6 +102,35 @@ impl Paths {
         deadline
     }
 
+    /// Gives up a connection that stays stalled while the peer answers a new one, or cannot be reached at all.
+    pub(super) fn suspect(&mut self, rank: Rank, why: String) {
+        let (now, peer) = (self.world.now(), self.peers.get(rank));
+        let current = peer.current;
+        let is_new = peer.last_stall.replace(now).is_none_or(|last| now > last + SAME_STALL);
+        if is_new {
+            self.sever(rank, current + 1..self.carriers.len());
+        }
+        let has_failed = self.peers.get(rank).ways[current + 1..].iter().any(|way| way.abandoned);
+        if self.call_witness(rank).map_or(has_failed && !is_new, |link| link == Link::Open) {
+            self.carriers[current].fabric.sever(rank);
+            witness(self.peers.get(rank), current, Event::Broken(why));
+            let peer = self.peers.get(rank);
+            peer.ways[current].abandoned |= peer.broken;
+        }
+    }
+
+    /// Dials the first later fabric that is not silent, and says how far that has come.
+    fn call_witness(&mut self, rank: Rank) -> Option<Link> {
+        let mut fabric = self.peers.get(rank).current;
+        loop {
+            fabric = self.usable(rank, fabric + 1)?;
+            match self.dial(rank, fabric) {
+                Link::Silent => {}
+                link => return Some(link),
+            }
+        }
+    }
+
     fn dial(&mut self, rank: Rank, fabric: usize) -> Link {
         let link = &mut self.peers.get(rank).ways[fabric].link;
         if *link == Link::Closed {
@@ -110,11 +140,11 @@ impl Paths {
         *link
     }
 
-    /// Drops the connections and dials of the fabrics before `end`.
-    pub(super) fn sever(&mut self, rank: Rank, end: usize) {
-        for (way, carrier) in self.peers.get(rank).ways[..end].iter_mut().zip(&mut self.carriers) {
-            if std::mem::take(&mut way.link) != Link::Closed {
-                carrier.fabric.sever(rank);
+    /// Drops the connections and dials of some fabrics.
+    pub(super) fn sever(&mut self, rank: Rank, fabrics: Range<usize>) {
+        for fabric in fabrics {
+            if std::mem::take(&mut self.peers.get(rank).ways[fabric].link) != Link::Closed {
+                self.carriers[fabric].fabric.sever(rank);
             }
         }
     }

@@ -206,6 +206,7 @@ pub fn witness(peer: &mut Peer, fabric: usize, event: Event) {
             way.link = Link::Silent;
             way.trouble.get_or_insert(why);
         }
+        Event::Silent(why) if in_use => peer.stall = Some(why),
         Event::Silent(_) => {}
         Event::Broken(why) => match std::mem::take(&mut way.link) {
             _ if in_use && expected => peer.hang_up(Stage::Idle),

@@ -204,6 +204,9 @@ impl Paths {
 
     /// Takes a peer's connection to its next stage. Returns when to do so again without an event.
     fn advance(&mut self, rank: Rank) -> Option<Duration> {
+        if let Some(why) = self.peers.get(rank).stall.take() {
+            self.suspect(rank, why);
+        }
         if let Stage::Parked(until) = self.peers.get(rank).stage
             && let Some(until) = self.linger(rank, until)
         {
@@ -220,7 +223,7 @@ impl Paths {
             Stage::Up if self.closing && !peer.journal.is_empty() => self.remind(rank),
             _ => {
                 let current = peer.current;
-                self.sever(rank, current);
+                self.sever(rank, 0..current);
                 None
             }
         }

@@ -53,7 +53,7 @@ impl Paths {
     }
 
     fn part(&mut self, rank: Rank) {
-        self.sever(rank, self.carriers.len());
+        self.sever(rank, 0..self.carriers.len());
         self.peers.get(rank).hang_up(Stage::Idle);
         self.peers.recount(rank);
     }

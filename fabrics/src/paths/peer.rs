@@ -90,6 +90,9 @@ pub struct Peer {
     pub serial: u8,
     /// Breaks in a row with nothing acknowledged between them.
     pub strikes: u8,
+    /// A stall that the current fabric has just reported, and when it last did.
+    pub stall: Option<String>,
+    pub last_stall: Option<Duration>,
     /// Whether the traffic has lost a connection since it last flowed.
     pub broken: bool,
     /// The fabric whose limits the caller knows.
@@ -140,6 +143,7 @@ impl Peer {
         self.stage = next;
         self.serial = self.serial.wrapping_add(1);
         (self.express, self.said_bye, self.reminder, self.asked_at) = (0, false, None, 0);
+        (self.stall, self.last_stall) = (None, None);
         self.queue.clear();
         self.inflow = Inflow { delivered: self.inflow.delivered, ..Inflow::default() };
     }

@@ -3,4 +3,3 @@
 mod rig;
 mod suite;
 mod tcp;
-mod verbs;
