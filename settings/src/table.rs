@@ -14,4 +14,12 @@ settings! {
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";
     PORTS: Option<crate::Ports> = "", "The TCP ports to listen on, for sites with firewalls; at least one for each rank of a host";
     REGISTRATION_CACHE: bool = "on", "Whether buffers stay registered with RDMA devices between messages";
+    VERBS_DEVICES: Option<String> = "", "The RDMA devices or ports to choose from, such as `mlx5_0,mlx5_2:1`";
+    VERBS_GID_INDEX: Option<u32> = "", "The entry of the port's GID table to use";
+    VERBS_MTU: Option<crate::Bytes> = "", "The largest packet on the RDMA network, if switches allow less than the ports";
+    VERBS_PARTITION: Option<String> = "", "The InfiniBand partition key, such as `0x8001`";
+    VERBS_RINGS: Option<bool> = "", "Polled rings for busy peers. Unset, they are used where the device places data in order";
+    VERBS_SERVICE_LEVEL: u32 = "0", "The InfiniBand service level or Ethernet priority, up to 15";
+    VERBS_TIMEOUT: std::time::Duration = "1s", "How long a device waits for an acknowledgement. After seven tries the path is broken";
+    VERBS_TRAFFIC_CLASS: u32 = "0", "The traffic class of RoCE packets: four times the DSCP value";
 }

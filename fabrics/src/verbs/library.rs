@@ -16,12 +16,19 @@ macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// Not every version has it.
+            pub ibv_query_qp_data_in_order: Option<unsafe extern "C" fn(*mut ibv_qp, c_uint, u32) -> c_int>,
         }
 
         impl Library {
             fn bind(file: &'static libloading::Library) -> Result<Self, libloading::Error> {
                 // SAFETY: the types are those of <infiniband/verbs.h>, and the file is never unloaded.
-                unsafe { Ok(Self { $($name: *file.get(stringify!($name).as_bytes())?,)* }) }
+                unsafe {
+                    Ok(Self {
+                        $($name: *file.get(stringify!($name).as_bytes())?,)*
+                        ibv_query_qp_data_in_order: file.get(b"ibv_query_qp_data_in_order").ok().map(|it| *it),
+                    })
+                }
             }
         }
     };
@@ -37,6 +44,7 @@ functions! {
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_uint) -> *mut ibv_mr;

@@ -1,259 +1,270 @@
-//! One reliable connection: its credits, and what its outstanding requests hold.
+//! One reliable connection, and the parcels that leave on it.
 
 use std::collections::VecDeque;
-use std::io;
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
-use rdma_sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM};
+use rdma_sys::ibv_wr_opcode::{IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM};
 use rdma_sys::*;
 
-use super::device::Device;
+use super::address::Pairing;
+use super::copies::Copies;
 use super::library::blank;
-use super::queue_pair::{DEPTH, QueuePair};
-use super::work::{Kind, Stamp, Work};
-use crate::{Rank, Token};
+use super::meeting::Meeting;
+use super::memory::SLOT;
+use super::rail::Rail;
+use super::ring::{self, Grant, Ring};
+use super::sends::{Holding, Sends};
+use super::work::LinkId;
+use crate::parcel::{Pace, Parcel, Window};
 
-/// The most packets on their way to a peer, or waiting in its receive queue.
-pub const WINDOW: u32 = 64;
-const _: () = assert!(WINDOW <= Stamp::MOST_CREDITS);
-/// One inline send in this many is signalled, which frees the places of those before it.
-const SIGNAL_EVERY: usize = 32;
-/// The most reads and writes waiting for a place in the queue pair.
-const WAITING_COPIES: usize = 64;
+/// What a parcel holds. All but the first are notes, which cost no credit and never use a ring.
+pub const PACKETS: u8 = 1;
+/// Nothing but the credits in its trailer.
+pub const CREDITS: u8 = 2;
+/// A [`Grant`].
+pub const GRANT: u8 = 3;
+/// Asks the receiver to stop writing to the sender's ring.
+pub const WITHDRAW: u8 = 4;
+/// Follows the last write to a ring.
+pub const WITHDRAWN: u8 = 5;
+pub const GOODBYE: u8 = 6;
 
-/// What a signalled request keeps in use.
-#[derive(Clone, Copy)]
-enum Holding {
+/// A longer packet gains nothing from waiting for company.
+const LONGEST_HELD: usize = SLOT / 2 - 32;
+/// A goodbye is repeated, since only a send finds out that the peer has left without one.
+pub const GOODBYE_EVERY: Duration = Duration::from_secs(1);
+
+/// What a link needs after a packet: a poll posts one that is held, and notices a failure.
+pub enum Need {
     Nothing,
-    Slot(u32),
-    Transfer(Token),
-    Goodbye,
+    NextPoll,
+    PollSoon,
 }
 
-/// What is left of a read or a write.
-pub struct Copying {
-    pub is_read: bool,
-    pub local: u64,
-    pub local_key: u32,
-    pub remote: u64,
-    pub remote_key: u32,
-    pub len: usize,
-    pub token: Token,
-}
-
-impl Copying {
-    /// Takes off the first piece: its local span, and its place at the peer.
-    fn split_off(&mut self, longest: u32) -> (ibv_sge, rdma_t) {
-        let length = self.len.min(longest as usize) as u32;
-        let span = ibv_sge { addr: self.local, length, lkey: self.local_key };
-        let place = rdma_t { remote_addr: self.remote, rkey: self.remote_key };
-        self.local += u64::from(length);
-        self.remote += u64::from(length);
-        self.len -= length as usize;
-        (span, place)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Farewell {
-    Unsaid,
-    Due,
-    Posted,
-    Arrived,
-}
-
+/// The queue pair is dropped before the ring, which the peer may be writing.
 pub struct Link {
-    rank: Rank,
-    peer: Rank,
-    pub queue: QueuePair,
-    pub longest_transfer: u32,
+    pub sends: Sends,
+    pub pairing: Pairing,
     /// The peer's end is known to be ready.
     pub open: bool,
-    credits: u32,
-    /// Packets taken from the peer and not yet reported to it.
-    owed: u32,
-    outstanding: usize,
-    unsignalled: usize,
-    /// For each signalled request: how many its completion frees, and what it holds.
-    signalled: VecDeque<(usize, Holding)>,
-    copies: VecDeque<Copying>,
-    farewell: Farewell,
-    heard_goodbye: bool,
-    failed: bool,
+    pub window: Window,
+    /// What the peer calls this connection, in network order.
+    name_there: u32,
+    /// A parcel that is held, and its slot. It has its place in the queue, and a credit is kept for it.
+    filling: Option<(Parcel, u32)>,
+    pace: Pace,
+    /// The held parcel waits for a poll, and not only for the next packet.
+    in_burst: bool,
+    /// The peer's ring.
+    pub grant: Option<Grant>,
+    pub ring: Option<Ring>,
+    /// Short parcels that have come since this rank last slept, and its count of sleeps then.
+    pub heat: (u32, u32),
+    pub copies: Copies,
+    /// The kinds of the notes that wait for room.
+    pub notes: VecDeque<u8>,
+    said_goodbye: Option<Instant>,
+    /// The [`Sends::mark`] of the first goodbye. Notes after it may find the peer gone.
+    goodbye_mark: Option<u64>,
+    pub heard_goodbye: bool,
+    /// It is on the list of links that the next poll attends to.
+    pub listed: bool,
+    pub serial: u32,
+    pub meeting: Meeting,
 }
 
 impl Link {
-    pub fn new(rank: Rank, peer: Rank, queue: QueuePair) -> Self {
+    pub fn new(name_there: LinkId, serial: u32, pairing: Pairing, sends: Sends, meeting: Meeting) -> Self {
         Self {
-            rank,
-            peer,
-            queue,
-            longest_transfer: 0,
+            sends,
+            pairing,
             open: false,
-            credits: WINDOW,
-            owed: 0,
-            outstanding: 0,
-            unsignalled: 0,
-            signalled: VecDeque::new(),
-            copies: VecDeque::new(),
-            farewell: Farewell::Unsaid,
+            window: Window::default(),
+            name_there: name_there.0.to_be(),
+            filling: None,
+            pace: Pace::default(),
+            in_burst: false,
+            grant: None,
+            ring: None,
+            heat: (0, 0),
+            copies: Copies::default(),
+            notes: VecDeque::new(),
+            said_goodbye: None,
+            goodbye_mark: None,
             heard_goodbye: false,
-            failed: false,
+            listed: false,
+            serial,
+            meeting,
         }
     }
 
-    /// The slot for the next packet, if one can go. It stays free until [`Link::commit`] needs it.
-    #[inline]
-    pub fn reserve(&self, device: &Device) -> Option<NonNull<u8>> {
-        let slot = device.free_slots.last().filter(|_| self.credits > 0 && self.has_room(device))?;
-        Some(device.send_slots.start(*slot as usize))
+    #[inline(always)]
+    pub fn rail(&self) -> usize {
+        self.pairing.ours.into()
     }
 
-    #[inline]
-    pub fn commit(&mut self, device: &mut Device, len: usize) -> io::Result<()> {
-        let slot = *device.free_slots.last().expect("a slot was reserved");
-        let holding = if len <= self.queue.inline { Holding::Nothing } else { Holding::Slot(slot) };
-        if let Holding::Slot(_) = holding {
-            device.free_slots.pop();
+    /// The place for the next packet, if one can go. A fresh slot stays free until [`Link::commit`] needs it.
+    #[inline(always)]
+    pub fn reserve(&mut self, rail: &mut Rail, len: usize) -> Option<NonNull<u8>> {
+        if let Some((parcel, _)) = &self.filling {
+            if let Some(place) = parcel.place(len, SLOT) {
+                return Some(place);
+            }
+            self.post_held(rail);
         }
-        self.credits -= 1;
-        let span = device.send_slots.span(slot as usize, len);
-        self.send(device, Kind::Packet, span, holding)
+        let slot = self.sends.next_slot(rail).filter(|_| self.open && self.window.has_credit())?;
+        Some(rail.send_slots.at(slot as usize))
     }
 
-    /// Says whether there was room.
-    ///
     /// # Safety
-    /// The local range stays registered until [`Link::complete`] returns the token.
-    pub unsafe fn queue_copy(&mut self, copy: Copying) -> bool {
-        let fits = self.copies.len() < WAITING_COPIES;
-        self.copies.extend(fits.then_some(copy));
-        fits
-    }
-
-    #[inline]
-    pub fn receive(&mut self, stamp: Stamp) {
-        self.open = true;
-        self.credits += stamp.credits;
-        self.owed += u32::from(stamp.kind == Kind::Packet);
-        self.heard_goodbye |= stamp.kind == Kind::Goodbye;
-    }
-
-    /// Whether something waits for [`Link::catch_up`].
-    #[inline]
-    pub fn is_behind(&self) -> bool {
-        !self.failed && (self.owes_credits() || !self.copies.is_empty() || self.farewell == Farewell::Due)
-    }
-
-    /// Posts what waited, as far as there is room.
-    pub fn catch_up(&mut self, device: &mut Device) -> io::Result<()> {
-        let empty = ibv_sge { addr: 0, length: 0, lkey: 0 };
-        while self.is_behind() && self.has_room(device) {
-            if self.owes_credits() {
-                self.send(device, Kind::Credits, empty, Holding::Nothing)?;
-            } else if let Some(copy) = self.copies.front_mut() {
-                let mut request: ibv_send_wr = blank();
-                request.opcode = if copy.is_read { IBV_WR_RDMA_READ } else { IBV_WR_RDMA_WRITE };
-                let span;
-                (span, request.wr.rdma) = copy.split_off(self.longest_transfer);
-                let holding = if copy.len == 0 { Holding::Transfer(copy.token) } else { Holding::Nothing };
-                if copy.len == 0 {
-                    self.copies.pop_front();
-                }
-                self.post(device, request, span, holding)?;
+    /// [`Link::reserve`] has just given a place for `len` bytes, and they are written.
+    #[inline(always)]
+    pub unsafe fn commit(&mut self, rail: &mut Rail, len: usize, more: bool, polls: u32) -> Need {
+        let is_short = len <= LONGEST_HELD;
+        if !is_short {
+            self.pace.end_burst();
+        }
+        if let Some((parcel, _)) = &mut self.filling {
+            // SAFETY: the place was in this parcel.
+            unsafe { parcel.add(len) };
+            if is_short && (more || self.in_burst) {
+                return Need::Nothing;
+            }
+            let leaves = !is_short || self.pace.is_early(polls);
+            return self.post_or_hold(rail, leaves);
+        }
+        let slot = *rail.free_slots.last().expect("a slot was reserved");
+        // SAFETY: the place was the start of this slot, which is longer than any packet and its trailer.
+        let parcel = unsafe { Parcel::new(rail.send_slots.at(slot as usize), len) };
+        self.sends.take_place(rail);
+        if !is_short || !more && self.pace.is_early(polls) {
+            return if self.post(rail, parcel, slot, PACKETS, false) {
+                Need::Nothing
             } else {
-                self.farewell = Farewell::Posted;
-                self.send(device, Kind::Goodbye, empty, Holding::Goodbye)?;
+                Need::PollSoon
+            };
+        }
+        self.sends.take_slot(rail);
+        self.filling = Some((parcel, slot));
+        if more { Need::NextPoll } else { self.post_or_hold(rail, false) }
+    }
+
+    #[inline(never)]
+    fn post_or_hold(&mut self, rail: &mut Rail, leaves: bool) -> Need {
+        if leaves {
+            self.post_held(rail);
+        } else {
+            let mut pace = std::mem::take(&mut self.pace);
+            self.in_burst = !pace.post_unless_in_burst(|| self.post_held(rail));
+            self.pace = pace;
+        }
+        if self.in_burst || self.sends.failure.is_some() { Need::PollSoon } else { Need::Nothing }
+    }
+
+    #[inline(never)]
+    fn post_held(&mut self, rail: &mut Rail) {
+        self.in_burst = false;
+        if let Some((parcel, slot)) = self.filling.take() {
+            self.post(rail, parcel, slot, PACKETS, true);
+        }
+    }
+
+    /// Whether something waits for [`Link::catch_up`], or for its failure to be noticed.
+    #[inline(always)]
+    pub fn is_behind(&self) -> bool {
+        self.owes_credits()
+            || self.filling.is_some()
+            || !self.notes.is_empty()
+            || self.copies.is_waiting()
+            || self.sends.failure.is_some()
+    }
+
+    /// Posts what is held, and what waited as far as there is room.
+    pub fn catch_up(&mut self, rail: &mut Rail) {
+        self.post_held(rail);
+        while let Some(slot) = self.sends.next_slot(rail)
+            && let Some(kind) = self.notes.pop_front().or(self.owes_credits().then_some(CREDITS))
+        {
+            let grant = self.ring.as_ref().filter(|_| kind == GRANT).map(Ring::grant);
+            let contents = grant.as_ref().map_or(&[][..], bytemuck::bytes_of);
+            let start = rail.send_slots.at(slot as usize);
+            // SAFETY: the slot is free, and far longer than a note.
+            let parcel = unsafe {
+                start.as_ptr().copy_from_nonoverlapping(contents.as_ptr(), contents.len());
+                Parcel::new(start, contents.len())
+            };
+            self.sends.take_place(rail);
+            self.post(rail, parcel, slot, kind, false);
+            if kind == GOODBYE {
+                self.goodbye_mark.get_or_insert(self.sends.mark());
             }
         }
-        Ok(())
-    }
-
-    /// Accounts for the oldest signalled request. Returns its token if it ends a read or a write.
-    #[inline]
-    pub fn complete(&mut self, device: &mut Device) -> Option<Token> {
-        let (count, holding) = self.signalled.pop_front()?;
-        self.outstanding -= count;
-        device.spare_sends += count;
-        match holding {
-            Holding::Nothing => {}
-            Holding::Slot(slot) => device.free_slots.push(slot),
-            Holding::Transfer(token) => return Some(token),
-            Holding::Goodbye => self.farewell = Farewell::Arrived,
+        if self.open {
+            self.copies.post(&mut self.sends, rail);
         }
-        None
-    }
-
-    pub fn fail(&mut self) {
-        self.failed = true;
     }
 
     /// Asks for a goodbye to follow all that was posted. Says whether both ends have had the other's.
     pub fn close(&mut self) -> bool {
-        if self.open && self.farewell == Farewell::Unsaid {
-            self.farewell = Farewell::Due;
+        let has_arrived = self.goodbye_mark.is_some_and(|mark| self.sends.completed >= mark);
+        if !self.open || has_arrived && self.heard_goodbye {
+            return true;
         }
-        !self.open || self.failed || self.farewell == Farewell::Arrived && self.heard_goodbye
+        if self.said_goodbye.is_none_or(|when| has_arrived && when.elapsed() >= GOODBYE_EVERY)
+            && !self.notes.contains(&GOODBYE)
+        {
+            self.said_goodbye = Some(Instant::now());
+            self.notes.push_back(GOODBYE);
+        }
+        false
     }
 
-    #[inline]
+    /// Destroys the connection, and gives back what it held.
+    pub fn end(mut self, rail: &mut Rail) {
+        if let Some((_, slot)) = self.filling {
+            self.sends.free_slot(rail, slot);
+        }
+        self.sends.end(rail);
+    }
+
+    #[inline(always)]
     fn owes_credits(&self) -> bool {
-        self.owed >= WINDOW / 2 && !self.heard_goodbye
+        self.window.is_in_debt() && !self.heard_goodbye
     }
 
-    #[inline]
-    fn has_room(&self, device: &Device) -> bool {
-        self.open && !self.failed && self.outstanding < DEPTH && device.spare_sends > 0
-    }
-
-    #[inline]
-    fn send(&mut self, device: &mut Device, kind: Kind, span: ibv_sge, holding: Holding) -> io::Result<()> {
+    /// Posts a parcel that has its place in the queue. Returns whether the device took it.
+    #[inline(always)]
+    fn post(&mut self, rail: &mut Rail, parcel: Parcel, slot: u32, kind: u8, slot_is_taken: bool) -> bool {
+        let len = parcel.seal(&mut self.window, kind);
+        let mut span = rail.send_slots.span(slot as usize, len);
         let mut request: ibv_send_wr = blank();
-        request.opcode = IBV_WR_SEND_WITH_IMM;
-        let stamp = Stamp { from: self.rank, credits: std::mem::take(&mut self.owed), kind };
-        request.imm_data_invalidated_rkey_union.imm_data = stamp.to_wire();
-        if span.length > 0 && matches!(holding, Holding::Nothing) {
+        (request.sg_list, request.num_sge) = (&raw mut span, 1);
+        match self.grant {
+            Some(grant) if kind == PACKETS && len <= ring::CELL => {
+                request.opcode = IBV_WR_RDMA_WRITE;
+                request.wr.rdma = grant.place(self.window.sent, len);
+            }
+            _ => {
+                request.opcode = IBV_WR_SEND_WITH_IMM;
+                request.imm_data_invalidated_rkey_union.imm_data = self.name_there;
+            }
+        }
+        if kind == PACKETS {
+            self.window.count_sent();
+        }
+        let is_inline = len <= self.sends.queue.inline;
+        match (is_inline, slot_is_taken) {
+            (true, true) => self.sends.free_slot(rail, slot),
+            (false, false) => self.sends.take_slot(rail),
+            _ => {}
+        }
+        if is_inline {
             request.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
         }
-        self.post(device, request, span, holding)
-    }
-
-    #[inline]
-    fn post(
-        &mut self,
-        device: &mut Device,
-        mut request: ibv_send_wr,
-        span: ibv_sge,
-        holding: Holding,
-    ) -> io::Result<()> {
-        request.wr_id = Work::Send(self.peer).into();
-        self.outstanding += 1;
-        self.unsignalled += 1;
-        device.spare_sends -= 1;
-        if !matches!(holding, Holding::Nothing)
-            || self.unsignalled == SIGNAL_EVERY
-            || device.is_short_of_sends()
-        {
-            request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
-            self.signalled.push_back((std::mem::take(&mut self.unsignalled), holding));
-        }
-        // SAFETY: the span is inline, or is held by this request or by the last piece of its transfer.
-        unsafe { self.queue.post(request, span) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_transfer_is_split_at_the_limit() {
-        let len = (5 << 30) + 1;
-        let mut copy =
-            Copying { is_read: true, local: 10, local_key: 1, remote: 20, remote_key: 2, len, token: 0 };
-        let pieces = std::iter::from_fn(|| (copy.len > 0).then(|| copy.split_off(2 << 30)));
-        let pieces: Vec<_> =
-            pieces.map(|(span, place)| (span.addr - 10, place.remote_addr - 20, span.length)).collect();
-        assert_eq!(pieces, [(0, 0, 2 << 30), (2 << 30, 2 << 30, 2 << 30), (4 << 30, 4 << 30, (1 << 30) + 1)]);
+        let holding = if is_inline { Holding::Nothing } else { Holding::Slot(slot) };
+        self.sends.enlist(rail, &mut request, holding, kind == GOODBYE);
+        // SAFETY: the span is inline, or its slot is held by this request.
+        unsafe { self.sends.post(&raw mut request) }
     }
 }

@@ -4,12 +4,14 @@ use std::io;
 use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
+use rdma_sys::ibv_access_flags as Rights;
 use rdma_sys::*;
 
 use super::library::{Library, Owned};
+use super::port::Context;
 
-/// The size of a buffer for one packet.
-pub const SLOT: usize = 8 << 10;
+/// The size of a buffer for one parcel: 8 KiB of a message, with its header and its announcement.
+pub const SLOT: usize = (8 << 10) + 128;
 
 pub struct Domain {
     library: &'static Library,
@@ -17,28 +19,21 @@ pub struct Domain {
 }
 
 impl Domain {
-    pub fn new(library: &'static Library, context: &Owned<ibv_context>) -> io::Result<Self> {
+    pub fn new(library: &'static Library, context: &Context) -> io::Result<Self> {
         // SAFETY: the context is open.
         let protection =
-            unsafe { Owned::new((library.ibv_alloc_pd)(context.raw()), library.ibv_dealloc_pd) }?;
+            unsafe { Owned::new((library.ibv_alloc_pd)(context.device.raw()), library.ibv_dealloc_pd) }?;
         Ok(Self { library, protection })
     }
 
     /// # Safety
-    /// `memory` stays mapped, and may be used as `access` says, while the registration lives.
-    pub unsafe fn register(
-        &self,
-        memory: NonNull<[u8]>,
-        access: ibv_access_flags,
-    ) -> io::Result<Registration> {
+    /// Nothing is posted for `memory`, and no peer is told its key, except while it is mapped and may be
+    /// used as `rights` say.
+    pub unsafe fn register(&self, memory: NonNull<[u8]>, rights: Rights) -> io::Result<Registration> {
+        let (start, len) = (memory.as_ptr().cast(), memory.len());
         // SAFETY: the domain is live, and the caller answers for the memory.
         unsafe {
-            let region = (self.library.ibv_reg_mr)(
-                self.protection.raw(),
-                memory.as_ptr().cast(),
-                memory.len(),
-                access.0,
-            );
+            let region = (self.library.ibv_reg_mr)(self.protection.raw(), start, len, rights.0);
             let region = Owned::new(region, self.library.ibv_dereg_mr)?;
             Ok(Registration {
                 local_key: (*region.raw()).lkey,
@@ -48,13 +43,18 @@ impl Domain {
         }
     }
 
-    pub fn slots(&self, count: usize) -> io::Result<Slots> {
-        let memory = MmapRaw::from(MmapOptions::new().len(count * SLOT).map_anon()?);
+    /// Zeroed memory.
+    pub fn allocate(&self, len: usize, rights: Rights) -> io::Result<Area> {
+        let memory = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
         let start = NonNull::new(memory.as_mut_ptr()).expect("a mapping is not at zero");
-        let bytes = NonNull::slice_from_raw_parts(start, memory.len());
-        // SAFETY: `Slots` drops the registration before the mapping.
-        let registration = unsafe { self.register(bytes, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE) }?;
-        Ok(Slots { registration, memory })
+        // SAFETY: an area drops the registration before the mapping.
+        let registration = unsafe { self.register(NonNull::slice_from_raw_parts(start, len), rights) }?;
+        Ok(Area { registration, memory })
+    }
+
+    /// Buffers for parcels, which no peer can address.
+    pub fn slots(&self, count: usize) -> io::Result<Area> {
+        self.allocate(count * SLOT, Rights::IBV_ACCESS_LOCAL_WRITE)
     }
 }
 
@@ -64,25 +64,25 @@ pub struct Registration {
     _region: Owned<ibv_mr>,
 }
 
-/// Packet buffers, which no peer can address.
-pub struct Slots {
-    registration: Registration,
+/// Registered memory of the fabric's own.
+pub struct Area {
+    pub registration: Registration,
     memory: MmapRaw,
 }
 
-impl Slots {
-    #[inline]
-    pub fn start(&self, index: usize) -> NonNull<u8> {
-        assert!(index < self.memory.len() / SLOT);
-        // SAFETY: the slot is inside the mapping.
-        unsafe { NonNull::new_unchecked(self.memory.as_mut_ptr().add(index * SLOT)) }
+impl Area {
+    #[inline(always)]
+    pub fn at(&self, offset: usize) -> NonNull<u8> {
+        debug_assert!(offset < self.memory.len());
+        // SAFETY: no mapping lies at either end of the address space.
+        unsafe { NonNull::new_unchecked(self.memory.as_mut_ptr().wrapping_add(offset)) }
     }
 
-    /// The first `len` bytes of a slot, as the device is told of them.
-    #[inline]
-    pub fn span(&self, index: usize, len: usize) -> ibv_sge {
+    /// Some of its bytes, as the device is told of them.
+    #[inline(always)]
+    pub fn span(&self, offset: usize, len: usize) -> ibv_sge {
         ibv_sge {
-            addr: self.start(index).as_ptr() as u64,
+            addr: self.at(offset).as_ptr() as u64,
             length: len as u32,
             lkey: self.registration.local_key,
         }

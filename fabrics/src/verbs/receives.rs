@@ -5,7 +5,7 @@ use std::{io, ptr};
 use rdma_sys::*;
 
 use super::library::{Library, Owned, blank, check};
-use super::memory::{Domain, SLOT, Slots};
+use super::memory::{Area, Domain, SLOT};
 use super::work::Work;
 
 /// How many buffers are added at a time.
@@ -13,7 +13,7 @@ const BATCH: usize = 32;
 
 pub struct Receives {
     pub queue: Owned<ibv_srq>,
-    batches: Vec<Slots>,
+    batches: Vec<Area>,
     most: usize,
 }
 
@@ -44,17 +44,17 @@ impl Receives {
     }
 
     /// # Safety
-    /// A completion has given `slot` back, and it is not posted again while the bytes are in use.
+    /// A completion has given `slot` back, and it is neither posted again nor dropped while the bytes are in use.
     #[inline]
-    pub unsafe fn bytes(&self, slot: u32, len: u32) -> &[u8] {
-        let start = self.batches[slot as usize / BATCH].start(slot as usize % BATCH);
+    pub unsafe fn bytes<'a>(&self, slot: u32, len: u32) -> &'a [u8] {
+        let start = self.batches[slot as usize / BATCH].at(slot as usize % BATCH * SLOT);
         // SAFETY: the length is within the slot, which the device has finished with.
         unsafe { std::slice::from_raw_parts(start.as_ptr(), SLOT.min(len as usize)) }
     }
 
     #[inline]
     pub fn post(&mut self, slot: u32) -> io::Result<()> {
-        let mut span = self.batches[slot as usize / BATCH].span(slot as usize % BATCH, SLOT);
+        let mut span = self.batches[slot as usize / BATCH].span(slot as usize % BATCH * SLOT, SLOT);
         let mut request = ibv_recv_wr {
             wr_id: Work::Receive(slot).into(),
             next: ptr::null_mut(),

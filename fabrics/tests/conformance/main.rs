@@ -3,3 +3,4 @@
 mod rig;
 mod suite;
 mod tcp;
+mod verbs;
