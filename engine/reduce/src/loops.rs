@@ -32,6 +32,8 @@ unsafe fn combine<T: Element, O: Operation<T>, const PARTS: usize>(
             }
             out.add(done).cast::<u8>().copy_from_nonoverlapping(line.as_ptr().cast(), LINE);
             done += lanes;
+            // Left to itself, the compiler vectorises across lines too, with gathers ten times as slow.
+            std::arch::asm!("", options(nostack, preserves_flags));
         }
         while done < count {
             result(done).store(out.add(done));
