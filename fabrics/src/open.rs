@@ -28,6 +28,8 @@ pub struct Opened {
     pub nodes: Vec<Rank>,
     /// Whether this machine's ranks outnumber their CPUs.
     pub crowded: bool,
+    /// The CPU to prefer if so.
+    pub home: Option<usize>,
     /// On rank 0, a line for each fabric that any rank has passed over.
     pub unused: Vec<Fault>,
 }
@@ -51,8 +53,14 @@ pub fn open(
     let chosen = parse_choice(choice)?;
     let alarm = Arc::new(Alarm::new().map_err(broken("cannot make a timer"))?);
     let network = Network::new(rank, size);
-    let mut opened =
-        Opened { network, alarm, nodes: Vec::from_iter(0..size), crowded: false, unused: Vec::new() };
+    let mut opened = Opened {
+        network,
+        alarm,
+        nodes: Vec::from_iter(0..size),
+        crowded: false,
+        home: None,
+        unused: Vec::new(),
+    };
     if size == 1 {
         return Ok(opened);
     }
@@ -70,7 +78,7 @@ pub fn open(
     let gathering = Gathering::join(&job).map_err(broken("cannot join this node's shared memory"))?;
     directory.fence()?;
     let node = gathering.finish();
-    opened.crowded = node.crowded;
+    (opened.crowded, opened.home) = (node.crowded, node.home(rank));
 
     let shm_first = chosen[0].0 == "shm";
     if shm_first && node.members.len() == size as usize {

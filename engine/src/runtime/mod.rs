@@ -2,6 +2,7 @@
 
 mod background;
 mod early_exit;
+mod home;
 mod launcher;
 mod lock;
 mod report;
@@ -36,6 +37,7 @@ pub struct Engine {
     /// How many polls a waiter makes before it thinks of pausing.
     spins: u32,
     crowded: bool,
+    home: Option<usize>,
     stopping: AtomicBool,
     background: Mutex<Option<(Arc<Bell>, JoinHandle<()>)>>,
     descriptors: Vec<RawFd>,
@@ -78,6 +80,7 @@ impl Engine {
             polled: AtomicBool::new(true),
             spins: wait::spins(opened.crowded),
             crowded: opened.crowded,
+            home: opened.home,
             stopping: AtomicBool::new(false),
             background: Mutex::new(None),
             alarm: opened.alarm,
@@ -91,7 +94,7 @@ impl Engine {
     pub(crate) fn simulated(network: weft_fabrics::Network, nodes: Vec<Rank>) -> Self {
         let launcher = Arc::new(Launcher::absent(network.rank(), network.size()));
         let alarm = Arc::new(Alarm::new().expect("a test has descriptors to spare"));
-        let opened = Opened { network, alarm, nodes, crowded: true, unused: Vec::new() };
+        let opened = Opened { network, alarm, nodes, crowded: true, home: None, unused: Vec::new() };
         Self::assemble(opened, launcher, "sim".into(), false)
     }
 

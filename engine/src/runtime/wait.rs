@@ -79,7 +79,7 @@ impl Engine {
         }
         drop(lane);
         if self.crowded() && !moved && value.is_none() {
-            std::thread::yield_now();
+            self.give_way();
         }
         value
     }
@@ -104,8 +104,15 @@ impl Engine {
 
     fn yield_turn<'a>(&'a self, lane: LaneGuard<'a>) -> LaneGuard<'a> {
         drop(lane);
-        std::thread::yield_now();
+        self.give_way();
         self.lock()
+    }
+
+    fn give_way(&self) {
+        if let Some(cpu) = self.home {
+            super::home::return_to(cpu);
+        }
+        std::thread::yield_now();
     }
 
     #[inline(never)]

@@ -50,6 +50,20 @@ pub struct Node {
     pub members: Vec<Rank>,
     /// Whether the members outnumber the CPUs that they may use.
     pub crowded: bool,
+    /// How many CPUs they may use in all.
+    cpus: u32,
+}
+
+impl Node {
+    /// This rank's share of a crowded node, with neighbouring ranks together. A rank that has been kept from
+    /// some of the node's CPUs has been placed already.
+    pub fn home(&self, rank: Rank) -> Option<usize> {
+        let allowed = rustix::thread::sched_getaffinity(None).ok();
+        let allowed =
+            allowed.filter(|allowed| self.crowded && self.cpus > 1 && allowed.count() == self.cpus)?;
+        let place = self.members.binary_search(&rank).ok()? * self.cpus as usize / self.members.len();
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(place)
+    }
 }
 
 /// A socket name that only the job's ranks can work out.
@@ -110,7 +124,7 @@ impl Gathering {
         let mut members = Vec::from_iter(signed.map(|rank| rank.load(Acquire)));
         members.sort_unstable();
         let cpus: u32 = roster.cpus.iter().map(|word| word.load(Relaxed).count_ones()).sum();
-        Node { file: self.file.clone(), crowded: members.len() > cpus as usize, members }
+        Node { file: self.file.clone(), crowded: members.len() > cpus as usize, cpus, members }
     }
 }
 
