@@ -183,6 +183,29 @@ impl View<'_> {
         }
     }
 
+    /// Packs into memory that another core read last. Ordinary stores would fetch each of its lines before
+    /// replacing it, at a quarter of the speed, so scattered data is packed nearby first.
+    ///
+    /// # Safety
+    /// `out` is writable for `len` bytes and apart from the buffer.
+    #[inline(never)]
+    pub unsafe fn hand_over(self, offset: usize, out: *mut u8, len: usize) {
+        self.check(offset, len);
+        if self.scatter.is_none() {
+            // SAFETY: the range is inside the buffer, which its maker keeps valid.
+            return unsafe { overwrite(self.span.base.wrapping_add(offset), out, len) };
+        }
+        #[repr(align(64))]
+        struct Stage([MaybeUninit<u8>; 16 << 10]);
+        let Stage(stage) = &mut Stage([const { MaybeUninit::uninit() }; _]);
+        for done in (0..len).step_by(stage.len()) {
+            let piece = stage.len().min(len - done);
+            self.pack(offset + done, &mut stage[..piece]);
+            // SAFETY: the piece is inside both.
+            unsafe { overwrite(stage.as_ptr().cast(), out.add(done), piece) };
+        }
+    }
+
     /// # Safety
     /// `from` is readable for `len` bytes and apart from the buffer.
     #[inline(always)]
@@ -244,6 +267,28 @@ impl Spare {
     /// The spare outlives the buffer's use.
     pub unsafe fn buffer(&mut self) -> Buffer {
         Buffer { base: self.0.as_mut_ptr().cast(), len: self.0.len(), scatter: None }
+    }
+}
+
+/// Below this, [`View::hand_over`] is no faster than [`View::pack`].
+pub(crate) const SHORTEST_HANDED_OVER: usize = 1024;
+
+/// `memcpy` that replaces whole cache lines without reading them, where the processor can.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn overwrite(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: promised by the caller.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "rep movsb",
+            inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
+            options(nostack, preserves_flags),
+        );
+        #[cfg(not(target_arch = "x86_64"))]
+        to.copy_from_nonoverlapping(from, len);
     }
 }
 

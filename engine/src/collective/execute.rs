@@ -1,9 +1,10 @@
 //! Runs a schedule's steps on a call's buffers.
 
-use super::board::{Boards, Found};
+use super::board::{Boards, Claim, Draft, Post};
 use super::call::{Call, Lists};
 use super::describe::unequal;
-use super::schedule::{Area, Schedule, Span, Step};
+use super::schedule::{Area, BY_MESSAGE, Schedule, Span, Step};
+use crate::buffer::SHORTEST_HANDED_OVER;
 use crate::{Buffer, Envelope, Error, Lane, Mode, Request, Result};
 
 /// Why a pass over a schedule has paused.
@@ -22,7 +23,7 @@ pub struct Cursor {
     pub error: Option<Error>,
     /// Set once a post shows that its writer runs another schedule, whose posts may never come.
     estranged: bool,
-    draft: usize,
+    claim: Option<Claim>,
 }
 
 /// What the steps work on.
@@ -40,6 +41,8 @@ pub struct Executor<'a> {
     pub rank: u32,
     pub requests: &'a mut Vec<Request>,
     pub cursor: &'a mut Cursor,
+    /// How many more times to look for a post that is not there yet, before pausing.
+    pub spins: u32,
 }
 
 /// Where a span's bytes are.
@@ -84,17 +87,8 @@ impl<'a> Executor<'a> {
     fn step(&mut self, step: &Step, schedule: &Schedule) -> Result<(), Hitch> {
         let agreed = schedule.agreed;
         match step {
-            &Step::Send { peer, ref from } => {
-                let (envelope, buffer) =
-                    (self.envelope(self.rank), self.place(from, agreed)?.buffer(from.len));
-                let started = self.lane.isend(peer, envelope, buffer, Mode::Ready);
-                self.track(started);
-            }
-            &Step::Receive { peer, ref into } => {
-                let (envelope, buffer) = (self.envelope(peer), self.place(into, agreed)?.buffer(into.len));
-                let started = self.lane.irecv(envelope, buffer);
-                self.track(started);
-            }
+            Step::Send { peer, from } => self.send(*peer, from),
+            Step::Receive { peer, into } => self.receive(*peer, into),
             Step::Wait => {
                 while let Some(&request) = self.requests.last() {
                     let status = self.lane.reap(request).ok_or(STUCK)?;
@@ -104,12 +98,11 @@ impl<'a> Executor<'a> {
                     }
                 }
             }
-            Step::Copy { from, to } => match (self.place(from, agreed)?, self.place(to, agreed)?) {
-                // The same copy, spelt out so that the usual case carries no datatype.
-                (source @ Place::Run(_), target @ Place::Run(_)) => {
-                    source.buffer(to.len).copy_to(&target.buffer(to.len))
+            Step::Copy { from, to } => match (self.place(from, agreed)?, to.area, self.cursor.claim) {
+                (source, Area::Draft, Some(Claim { draft, .. })) => {
+                    fill(Draft { start: draft.start.wrapping_add(to.offset), ..draft }, source, to.len);
                 }
-                (source, target) => copy_scattered(source, target, to.len),
+                (source, ..) => copy(source, self.own_place(to), to.len),
             },
             Step::Reduce { left, right, out } => {
                 let places =
@@ -117,11 +110,37 @@ impl<'a> Executor<'a> {
                 self.reduce(places, out.len)?;
             }
             &Step::Claim { round, len, readers } => {
-                self.cursor.draft =
-                    self.boards().claim(round, len, readers, agreed).ok_or(STUCK)?.expose_provenance();
+                self.cursor.claim =
+                    Some(self.boards().claim(round, len, readers, agreed as u32).ok_or(STUCK)?);
             }
             Step::Publish => {
-                self.boards.as_mut().expect(HAS_BOARDS).publish(|reader| self.lane.nudge(reader))
+                let claim = self.cursor.claim.take().expect("a claim comes first");
+                self.publish(claim);
+            }
+            &Step::Post { round, ref from, readers, label } => {
+                let source = self.place(from, agreed)?;
+                let claim = self.boards().claim(round, from.len, readers, label).ok_or(STUCK)?;
+                fill(claim.draft, source, from.len);
+                self.publish(claim);
+            }
+            &Step::Take { member, round, ref into, window: [start, end], length } => {
+                let length = self.scratch.wrapping_add(length as usize).cast::<u32>();
+                // SAFETY: the planner set that scratch memory aside, and the first window has written it.
+                if start > 0 && unsafe { length.read() } <= start {
+                    return Ok(());
+                }
+                let post = self.find(member, round)?;
+                let sent = if post.label == BY_MESSAGE { 0 } else { post.label };
+                // SAFETY: as above.
+                unsafe { length.write(sent) };
+                if post.label == BY_MESSAGE {
+                    let peer = self.boards().rank(member);
+                    self.receive(peer, into);
+                } else if sent as usize > into.len {
+                    self.fail(unequal(sent as usize, into.len));
+                }
+                let to = into.part(start as usize..end.min(sent).max(start) as usize);
+                copy(Place::Run(post.start), self.own_place(&to), to.len.min(post.room));
             }
             Step::Await { post } => _ = self.place(post, agreed)?,
             &Step::Release { below } => {
@@ -154,33 +173,67 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
+    #[inline(never)]
+    fn send(&mut self, peer: u32, from: &Span) {
+        let (envelope, buffer) = (self.envelope(self.rank), self.own_place(from).buffer(from.len));
+        let started = self.lane.isend(peer, envelope, buffer, Mode::Ready);
+        self.track(started);
+    }
+
+    #[inline(never)]
+    fn receive(&mut self, peer: u32, into: &Span) {
+        let (envelope, buffer) = (self.envelope(peer), self.own_place(into).buffer(into.len));
+        let started = self.lane.irecv(envelope, buffer);
+        self.track(started);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, claim: Claim) {
+        self.boards.as_mut().expect(HAS_BOARDS).publish(claim, |reader| self.lane.nudge(reader));
+    }
+
+    #[inline(always)]
+    fn find(&mut self, member: u32, round: u32) -> Result<Post, Hitch> {
+        let mut spins = self.spins;
+        loop {
+            if let Some(post) = self.boards().find(member, round) {
+                return Ok(post);
+            } else if self.cursor.estranged {
+                return Err(Hitch::Skip);
+            } else if spins == 0 || !self.requests.is_empty() {
+                return Err(STUCK);
+            }
+            spins -= 1;
+            std::hint::spin_loop();
+        }
+    }
+
     #[inline(always)]
     fn place(&mut self, span: &Span, agreed: usize) -> Result<Place<'a>, Hitch> {
-        let run = |start: *mut u8| Ok(Place::Run(start.wrapping_add(span.offset)));
+        let Area::Post { member, round } = span.area else { return Ok(self.own_place(span)) };
+        let post = self.find(member, round)?;
+        if post.label != agreed as u32 || span.offset + span.len > post.room {
+            self.cursor.estranged = true;
+            self.fail(unequal(post.label as usize, agreed));
+            return Err(Hitch::Skip);
+        }
+        Ok(Place::Run(post.start.wrapping_add(span.offset)))
+    }
+
+    #[inline(always)]
+    fn own_place(&self, span: &Span) -> Place<'a> {
         let (buffer, offset) = match span.area {
             Area::Input => (&self.call.input, self.shift + span.offset),
             Area::Output => (&self.call.output, self.shift + span.offset),
             Area::InputPiece(index) => (&self.lists.inputs[index as usize], span.offset),
             Area::OutputPiece(index) => (&self.lists.outputs[index as usize], span.offset),
-            Area::Scratch => return run(self.scratch),
-            Area::Draft => return run(std::ptr::with_exposed_provenance_mut(self.cursor.draft)),
-            Area::Post { member, round } => {
-                return match self.boards().find(member, round, span.offset + span.len, agreed) {
-                    Found::Bytes(start) => run(start),
-                    Found::Nothing if !self.cursor.estranged => Err(STUCK),
-                    Found::Nothing => Err(Hitch::Skip),
-                    Found::Mismatch(theirs) => {
-                        self.cursor.estranged = true;
-                        self.fail(unequal(theirs, agreed));
-                        Err(Hitch::Skip)
-                    }
-                };
-            }
+            Area::Scratch => return Place::Run(self.scratch.wrapping_add(span.offset)),
+            Area::Draft | Area::Post { .. } => unreachable!("the span is on a board"),
         };
         debug_assert!(offset + span.len <= buffer.len());
-        Ok(buffer
+        buffer
             .as_contiguous()
-            .map_or(Place::Scattered(buffer, offset), |start| Place::Run(start.wrapping_add(offset))))
+            .map_or(Place::Scattered(buffer, offset), |start| Place::Run(start.wrapping_add(offset)))
     }
 
     #[inline(always)]
@@ -208,6 +261,25 @@ impl<'a> Executor<'a> {
 }
 
 const HAS_BOARDS: &str = "only a node with boards is given steps on them";
+
+#[inline(always)]
+fn copy(source: Place, target: Place, len: usize) {
+    match (source, target) {
+        // The same copy, spelt out so that the usual case carries no datatype.
+        (Place::Run(_), Place::Run(_)) => source.buffer(len).copy_to(&target.buffer(len)),
+        _ => copy_scattered(source, target, len),
+    }
+}
+
+#[inline(always)]
+fn fill(draft: Draft, source: Place, len: usize) {
+    if draft.is_cold && len >= SHORTEST_HANDED_OVER {
+        // SAFETY: the draft has room for the bytes, and lies apart from the call's buffers.
+        unsafe { source.buffer(len).view().hand_over(0, draft.start, len) }
+    } else {
+        copy(source, Place::Run(draft.start), len);
+    }
+}
 
 #[inline(never)]
 fn copy_scattered(source: Place, target: Place, len: usize) {

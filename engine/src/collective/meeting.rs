@@ -151,6 +151,7 @@ impl Meeting {
                 rank: site.rank,
                 requests: &mut self.requests,
                 cursor: &mut self.cursor,
+                spins: 0,
             };
             if !matches!(executor.run(&self.schedule), Pause::Finished) {
                 return Ok(None);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::board::{LONGEST_POST, RING};
+use super::board::{LONGEST_POST, ROUNDS_PER_CALL, ring_bytes};
 use super::schedule::{Area, Readers, Schedule, Span, Step};
 use super::shape::Operation;
 use super::table::{Algorithm, Situation, Table};
@@ -76,8 +76,13 @@ impl<'a> Planner<'a> {
         self.message(Step::Receive { peer: team.rank(from), into: nothing });
     }
 
-    pub fn message(&mut self, step: Step) {
+    pub fn push(&mut self, step: Step) {
         self.schedule.steps.push(step);
+    }
+
+    /// Adds a step that may leave a message under way.
+    pub fn message(&mut self, step: Step) {
+        self.push(step);
         self.under_way = true;
     }
 
@@ -134,19 +139,37 @@ impl<'a> Planner<'a> {
 
     /// Takes the next round of the node's boards. Every member takes each round, posting in it or not.
     pub fn round(&mut self) -> u32 {
-        self.schedule.rounds += 1;
-        self.schedule.rounds - 1
+        self.take_rounds(1)
+    }
+
+    /// Takes so many rounds, and returns the first.
+    pub fn take_rounds(&mut self, count: usize) -> u32 {
+        self.schedule.rounds += count as u32;
+        self.schedule.rounds - count as u32
     }
 
     /// Posts what `write` puts in the draft. Each of `readers`, and no one else, must read or await it.
     pub fn compose(&mut self, round: u32, len: usize, readers: Readers, write: impl FnOnce(&mut Self, Span)) {
         self.schedule.steps.push(Step::Claim { round, len, readers });
         write(self, Span::whole(Area::Draft, len));
-        self.schedule.steps.push(Step::Publish);
+        self.push(Step::Publish);
     }
 
     pub fn post(&mut self, round: u32, from: Span, readers: Readers) {
-        self.compose(round, from.len, readers, |planner, draft| planner.copy(from, draft));
+        self.push(Step::Post { round, from, readers, label: self.schedule.agreed as u32 });
+    }
+
+    /// Makes an empty post.
+    pub fn announce(&mut self, round: u32, readers: Readers) {
+        self.post(round, Span::whole(Area::Scratch, 0), readers);
+    }
+
+    /// Posts the reduction of `operands`. Reducing straight into lines that another core has is far slower
+    /// than copying to them.
+    pub fn post_sum(&mut self, round: u32, operands: &[Span], readers: Readers) {
+        let sum = if let [only] = *operands { only } else { self.accumulator(operands[0].len) };
+        self.fold(operands, sum);
+        self.post(round, sum, readers);
     }
 
     pub fn await_post(&mut self, post: Span) {
@@ -172,6 +195,13 @@ impl<'a> Planner<'a> {
         self.windows(len, width).map(|window| Round { number: self.round(), window }).collect()
     }
 
+    /// How many times a member posts `bytes` before it starts to take. The ring has room for it to be as far
+    /// again ahead of its readers.
+    pub fn lead(&self, bytes: usize) -> usize {
+        let most = if self.node.reach == Reach::Crowded { 7 } else { 1 };
+        (ring_bytes(self.node.size()) / bytes / 2).saturating_sub(1).min(most)
+    }
+
     /// Runs `post` some rounds ahead of `take`, so that members seldom wait for each other.
     pub fn pipeline(
         &mut self,
@@ -179,8 +209,7 @@ impl<'a> Planner<'a> {
         mut post: impl FnMut(&mut Self, &Round),
         mut take: impl FnMut(&mut Self, &Round),
     ) {
-        // A member may be `lead` rounds ahead of its readers in taking, and as many again in posting.
-        let lead = if self.node.reach == Reach::Crowded { RING / LONGEST_POST / 2 - 1 } else { 1 };
+        let lead = self.lead(LONGEST_POST);
         for index in 0..rounds.len() + lead {
             if let Some(round) = rounds.get(index) {
                 post(self, round);
@@ -196,15 +225,19 @@ impl<'a> Planner<'a> {
         self.wait();
         let Schedule { steps, rounds, writers, .. } = self.schedule;
         writers.clear();
-        if *rounds == 0 {
-            return;
+        if self.node.reach == Reach::Messages {
+            return *rounds = 0;
         }
+        *rounds = (*rounds).max(1).next_multiple_of(ROUNDS_PER_CALL);
         let mut needed = *rounds;
         let mut reversed = Vec::with_capacity(steps.len());
         for &step in steps.iter().rev() {
             writers.extend(step.posts().map(|(member, _)| member));
             if let Some(round) = step.posts().map(|(_, round)| round).min().filter(|&round| round < needed) {
-                reversed.push(Step::Release { below: needed });
+                // Each release wakes every writer, so one serves a run of steps that take a window from each.
+                let is_followed = matches!((step, reversed.last()),
+                    (Step::Take { window, .. }, Some(&Step::Take { window: next, .. })) if window == next);
+                reversed.extend((!is_followed).then_some(Step::Release { below: needed }));
                 needed = round;
             }
             reversed.push(step);

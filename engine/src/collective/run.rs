@@ -22,6 +22,9 @@ const SPARE_SCRATCH: usize = 8 * SEGMENT;
 /// How many calls go by messages before boards are worth setting up.
 const PATIENCE: u32 = 2;
 
+/// How many times a blocking call looks for a post before it attends to other work: a microsecond or two.
+const SPINS: u32 = 64;
+
 thread_local! {
     static SPARE: Cell<Vec<Line>> = Cell::default();
 }
@@ -68,8 +71,20 @@ impl Collective<'_> {
 }
 
 fn run(Collective { comm, call, lists }: &Collective) -> Result<()> {
-    let venue = comm.venue();
+    let (venue, engine) = (comm.venue(), comm.engine());
     let mut run = Run::default();
+    let mut lane = engine.lock();
+    if lane.may_hurry() {
+        run.spins = if engine.crowded() { 0 } else { SPINS };
+        if let Step::Done(result) = run.advance(venue, call, *lists, &mut lane) {
+            return result;
+        }
+        run.spins = 0;
+        drop(lane);
+    } else {
+        drop(lane);
+        engine.test_once(|_| Some(()));
+    }
     loop {
         let advance = |lane: &mut Lane| match run.advance(venue, call, *lists, lane) {
             Step::Idle => None,
@@ -79,7 +94,7 @@ fn run(Collective { comm, call, lists }: &Collective) -> Result<()> {
             }
             step => Some(step),
         };
-        match comm.engine().wait_until(advance) {
+        match engine.wait_until(advance) {
             Step::Done(result) => return result,
             _ => run.call_user(call),
         }
@@ -115,6 +130,7 @@ struct Run {
     /// The bytes in the segments that are done.
     shift: usize,
     cursor: Cursor,
+    spins: u32,
     for_user: Option<Box<[Buffer; 3]>>,
 }
 
@@ -182,6 +198,7 @@ impl Run {
                 rank: site.rank,
                 requests: &mut plan.requests,
                 cursor: &mut self.cursor,
+                spins: self.spins,
             };
             match executor.run(&plan.schedule) {
                 Pause::Stuck => {
@@ -233,7 +250,6 @@ fn settle_node(
     lane: &mut Lane,
 ) -> Result<Option<Reach>> {
     match &state.seating {
-        _ if !operation.suits_boards() => Ok(Some(Reach::Messages)),
         Seating::Seated(seat) => Ok(Some(seat.reach)),
         Seating::Refused => Ok(Some(Reach::Messages)),
         Seating::Unasked | Seating::Meeting(_) => meet(venue, state, operation, tag, lane),

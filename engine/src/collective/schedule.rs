@@ -13,7 +13,8 @@ pub enum Area {
     OutputPiece(u32),
     /// The post that this rank claimed last.
     Draft,
-    /// What a member of the node posts in a round. A step that reads it waits for it.
+    /// What a member of the node posts in a round. A step that uses it waits for it. Its readers may also
+    /// reduce into it, taking turns.
     Post {
         member: u32,
         round: u32,
@@ -94,6 +95,11 @@ impl Readers {
     }
 
     #[inline]
+    pub fn count(self) -> usize {
+        self.count as usize
+    }
+
+    #[inline]
     pub fn iter(self, size: usize) -> impl Iterator<Item = usize> {
         let mut next = self.first as usize;
         (0..self.count).map(move |_| {
@@ -103,6 +109,9 @@ impl Readers {
         })
     }
 }
+
+/// The label of an empty post that stands for a block which comes as a message.
+pub const BY_MESSAGE: u32 = u32::MAX;
 
 /// Steps run in order. Only messages stay under way while later steps run, until the next `Wait`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -136,6 +145,22 @@ pub enum Step {
     },
     /// Shows the draft to its readers.
     Publish,
+    /// Claims, copies and publishes.
+    Post {
+        round: u32,
+        from: Span,
+        readers: Readers,
+        label: u32,
+    },
+    /// Copies a window of a block from a post. The first window's label is the block's length, which is kept
+    /// at `length` in scratch memory for the others, or [`BY_MESSAGE`], which starts a receive.
+    Take {
+        member: u32,
+        round: u32,
+        into: Span,
+        window: [u32; 2],
+        length: u32,
+    },
     /// Waits for a post without reading it.
     Await {
         post: Span,
@@ -156,6 +181,7 @@ impl Step {
     pub fn posts(self) -> impl Iterator<Item = (u32, u32)> {
         let spans = match self {
             Step::Copy { from: post, .. } | Step::Await { post } => [Some(post), None],
+            Step::Take { member, round, .. } => [Some(Span::post(member as usize, round, 0)), None],
             Step::Reduce { left, right, .. } => [Some(left), Some(right)],
             _ => [None, None],
         };

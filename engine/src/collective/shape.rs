@@ -37,12 +37,6 @@ impl Operation {
         matches!(self, Self::Reduce | Self::Allreduce | Self::Scan | Self::Exscan | Self::ReduceScatter)
     }
 
-    /// Whether every rank knows enough of the sizes to count rounds on the boards.
-    pub fn suits_boards(self) -> bool {
-        use Operation::*;
-        !matches!(self, Gatherv | Scatterv | Alltoallv | NeighbourAllgather | NeighbourAlltoall)
-    }
-
     /// Whether the data is one vector, which can be handled a segment at a time.
     pub fn divides(self) -> bool {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Allreduce | Self::Scan | Self::Exscan)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::board::LONGEST_POST;
+use super::board::{LONGEST_POST, OPEN_ROUNDS};
 use super::shape::Operation::{self, *};
 use super::team::Reach::{self, *};
 use crate::{Class, Error, Result};
@@ -47,12 +47,13 @@ const RULES: &[Rule] = &[
     (Reduce,        ALL,        ANY,     ANY,       Split),
 
     (Allreduce,     SHARED,     2,       ANY,       SharedFlat),
-    (Allreduce,     SHARED,     HANDFUL, 2 * KIB,   SharedFlat),
-    (Allreduce,     &[Boards],  ANY,     2 * KIB,   Tree),
-    (Allreduce,     &[Crowded], ANY,     ANY,       Tree),
-    (Allreduce,     &[Boards],  HANDFUL, ANY,       Split),
-    (Allreduce,     &[Boards],  ANY,     256 * KIB, Tree),
+    (Allreduce,     SHARED,     HANDFUL, 4 * KIB,   SharedFlat),
+    (Allreduce,     SHARED,     ANY,     64 * KIB,  Tree),
+    (Allreduce,     SHARED,     HANDFUL, ANY,       SharedRing),
+    (Allreduce,     SHARED,     ANY,     256 * KIB, Tree),
+    (Allreduce,     SHARED,     ANY,     ANY,       SharedRing),
     (Allreduce,     &[Boards],  ANY,     ANY,       Split),
+    (Allreduce,     &[Crowded], ANY,     ANY,       Tree),
     (Allreduce,     &[Nodes],   ANY,     ANY,       TwoLevel),
     (Allreduce,     ALL,        ANY,     16 * KIB,  Doubling),
     (Allreduce,     ALL,        ANY,     1024 * KIB, Rabenseifner),
@@ -151,11 +152,11 @@ impl Algorithm {
 
     fn can_serve(self, operation: Operation, call: &Situation) -> bool {
         // A post may hold a cell for every rank, each of an element or a cache line at least.
-        let boards = SHARED.contains(&call.reach) && call.unit.max(64) * call.ranks <= LONGEST_POST;
+        let boards = call.reach.has_boards() && call.unit.max(64) * call.ranks <= LONGEST_POST;
         match self {
             SharedFlat | SharedTree => boards,
             SharedChain => boards && (call.commutative || operation == Scan),
-            SharedRing => boards && call.commutative,
+            SharedRing => boards && call.commutative && call.ranks < OPEN_ROUNDS,
             TwoLevel => call.reach == Nodes && (call.commutative || call.consecutive),
             _ => true,
         }

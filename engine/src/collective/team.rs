@@ -18,6 +18,12 @@ pub enum Reach {
     Crowded,
 }
 
+impl Reach {
+    pub fn has_boards(self) -> bool {
+        matches!(self, Self::Boards | Self::Crowded)
+    }
+}
+
 /// The ranks that run one algorithm: a whole group, one node's part of it, or the nodes' leaders.
 #[derive(Clone)]
 pub struct Team {

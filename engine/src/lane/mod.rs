@@ -80,12 +80,16 @@ impl Lane {
     /// `spins` looks. Otherwise nothing has happened.
     #[inline(always)]
     pub fn recv_now(&mut self, peer: Rank, wanted: Envelope, buffer: &Buffer, spins: u32) -> Option<Status> {
-        // Attending to one ring must not hold up other work, so now and then a receive polls them all.
-        self.express_turn = self.express_turn.wrapping_add(1);
-        if self.express_turn == 0 || self.protocol.has_backlog() || !self.tasks.is_empty() {
-            return None;
-        }
+        self.may_hurry().then_some(())?;
         self.protocol.receive_now(&mut self.network, peer, wanted, buffer, spins)
+    }
+
+    /// Whether a blocking call may attend to its own peers alone for a moment. That must not hold up other
+    /// work, so now and then the answer is no.
+    #[inline(always)]
+    pub(crate) fn may_hurry(&mut self) -> bool {
+        self.express_turn = self.express_turn.wrapping_add(1);
+        self.express_turn != 0 && !self.protocol.has_backlog() && self.tasks.is_empty()
     }
 
     /// Moves everything that can move. Returns whether anything did.

@@ -3,11 +3,11 @@
 
 use super::allgather::allgather;
 use super::broadcast::broadcast;
-use super::distances;
 use super::reduce::{operands, reduce};
-use super::reduce_scatter::reduce_scatter;
+use super::reduce_scatter::{pass_sums_round, reduce_scatter, ring_window};
+use super::{distances, longest};
 use crate::collective::planner::Planner;
-use crate::collective::schedule::Span;
+use crate::collective::schedule::{Readers, Span};
 use crate::collective::shape::Operation;
 use crate::collective::table::Algorithm;
 use crate::collective::team::Team;
@@ -18,6 +18,7 @@ pub fn allreduce(p: &mut Planner, team: &Team, input: Span, output: Span) {
     }
     match p.choose(Operation::Allreduce, team, input.len) {
         Algorithm::SharedFlat => shared(p, team, input, output),
+        Algorithm::SharedRing => shared_ring(p, team, input, output),
         Algorithm::TwoLevel => {
             let (node, (leader, leaders)) = (p.node.clone(), p.layout.leaders(0));
             reduce(p, &node, input, output, leader);
@@ -48,6 +49,25 @@ fn shared(p: &mut Planner, team: &Team, input: Span, output: Span) {
         |p, round| p.post(round.number, round.of(input), team.all_others()),
         |p, round| p.fold(&operands(team, round, input, team.size()), round.of(output)),
     );
+}
+
+/// Each block's sum is made in one post, from which everyone copies it.
+fn shared_ring(p: &mut Planner, team: &Team, input: Span, output: Span) {
+    let (inputs, outputs) = (input.split(team.size(), p.unit), output.split(team.size(), p.unit));
+    for window in p.windows(longest(&inputs), ring_window(team)) {
+        let parts = Vec::from_iter(inputs.iter().map(|block| block.part(window.clone())));
+        let first = pass_sums_round(p, team, &parts, Readers::new(0, 1, team.size()));
+        let sum = |owner: usize| Span::post((owner + 1) % team.size(), first, parts[owner].len);
+        p.reduce(sum(team.me), parts[team.me], sum(team.me));
+        let last = p.round();
+        p.announce(last, team.all_others());
+        for owner in (0..team.size()).map(|distance| team.before(distance)) {
+            if owner != team.me {
+                p.await_post(Span::post(owner, last, 0));
+            }
+            p.copy(sum(owner), outputs[owner].part(window.clone()));
+        }
+    }
 }
 
 /// A member's view of a hypercube: its partner along each axis, and the buffers that it works in.

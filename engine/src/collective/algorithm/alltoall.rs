@@ -1,6 +1,6 @@
 //! All-to-all exchanges.
 
-use super::scatter::{cell, post_cells};
+use super::exchange::{exchange, limits, with_others};
 use super::{STAGE, distances, longest};
 use crate::collective::planner::Planner;
 use crate::collective::schedule::Span;
@@ -13,9 +13,16 @@ const BATCH: usize = 32;
 
 /// Uneven blocks leave nothing to choose by, since no rank knows the others' sizes.
 pub fn alltoall(p: &mut Planner, team: &Team, inputs: &[Span], outputs: &[Span], even: bool, in_place: bool) {
-    let regular = even && team.size() > 1;
-    match if regular { p.choose(Operation::Alltoall, team, outputs[0].len) } else { Algorithm::Direct } {
-        Algorithm::SharedFlat => shared(p, team, inputs, outputs),
+    let algorithm = match team.reach.has_boards() {
+        _ if even && team.size() > 1 => p.choose(Operation::Alltoall, team, outputs[0].len),
+        true => Algorithm::SharedFlat,
+        false => Algorithm::Direct,
+    };
+    match algorithm {
+        Algorithm::SharedFlat if !in_place || (even && outputs[0].len <= limits(team.size()).1) => {
+            let own = (inputs[team.me], outputs[team.me]);
+            exchange(p, &with_others(team, inputs), &with_others(team, outputs), Some(own));
+        }
         Algorithm::Bruck => bruck(p, team, inputs, outputs),
         _ if in_place => swap(p, team, outputs),
         Algorithm::Pairwise => shifted(p, team, inputs, outputs, 1),
@@ -69,21 +76,4 @@ fn bruck(p: &mut Planner, team: &Team, inputs: &[Span], outputs: &[Span]) {
             .for_each(|(index, &distance)| p.copy(cell(arriving, index), held[distance]));
     }
     (0..size).for_each(|distance| p.copy(held[distance], outputs[team.before(distance)]));
-}
-
-/// Everyone posts a cell for everyone else.
-fn shared(p: &mut Planner, team: &Team, inputs: &[Span], outputs: &[Span]) {
-    let rounds = p.rounds(outputs[0].len, team.size() - 1);
-    p.pipeline(
-        &rounds,
-        |p, round| {
-            post_cells(p, team, round, inputs);
-            p.copy(round.of(inputs[team.me]), round.of(outputs[team.me]));
-        },
-        |p, round| {
-            for member in team.others() {
-                p.copy(cell(team, round, member, round.len()), round.of(outputs[member]));
-            }
-        },
-    );
 }

@@ -42,7 +42,7 @@ fn shared(p: &mut Planner, team: &Team) {
     for distance in distances(HANDFUL, team.size()) {
         let count = team.size().div_ceil(distance).min(HANDFUL) - 1;
         let round = p.round();
-        p.compose(round, 0, Readers::new(team.after(distance), distance, count), |_, _| {});
+        p.announce(round, Readers::new(team.after(distance), distance, count));
         for step in 1..=count {
             p.await_post(Span::post(team.before(step * distance), round, 0));
         }

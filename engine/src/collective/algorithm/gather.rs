@@ -1,8 +1,9 @@
 //! Gathers. Only the root has `blocks`.
 
+use super::exchange::{exchange, with_others};
 use super::tree::Tree;
 use crate::collective::planner::Planner;
-use crate::collective::schedule::{Readers, Span};
+use crate::collective::schedule::Span;
 use crate::collective::shape::Operation;
 use crate::collective::table::Algorithm;
 use crate::collective::team::Team;
@@ -10,10 +11,15 @@ use crate::collective::team::Team;
 /// Gathers blocks of `block` bytes each.
 pub fn gather(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span], block: usize, root: usize) {
     match p.choose(Operation::Gather, team, block) {
-        Algorithm::SharedFlat => shared(p, team, mine, blocks, block, root),
+        Algorithm::SharedFlat => shared(p, team, mine, blocks, root),
         Algorithm::Tree => tree(p, team, mine, blocks, block, root),
         _ => direct(p, team, mine, blocks, root),
     }
+}
+
+/// Only the root knows the sizes, which leaves nothing to choose by.
+pub fn uneven(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span], root: usize) {
+    (if team.reach.has_boards() { shared } else { direct })(p, team, mine, blocks, root);
 }
 
 /// Everyone sends to the root. Blocks may be uneven.
@@ -47,13 +53,10 @@ fn tree(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span], block: usize,
 }
 
 /// Everyone posts for the root.
-fn shared(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span], block: usize, root: usize) {
-    let rounds = p.rounds(block, 1);
-    if team.me != root {
-        return rounds.iter().for_each(|round| p.post(round.number, round.of(mine), Readers::one(root)));
-    }
-    p.copy(mine, blocks[root]);
-    for round in rounds {
-        team.others().for_each(|member| p.copy(round.by(member), round.of(blocks[member])));
+fn shared(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span], root: usize) {
+    if team.me == root {
+        exchange(p, &[], &with_others(team, blocks), Some((mine, blocks[root])));
+    } else {
+        exchange(p, &[(team.rank(root), mine)], &[], None);
     }
 }

@@ -7,6 +7,7 @@ mod allreduce;
 mod alltoall;
 mod barrier;
 mod broadcast;
+mod exchange;
 mod gather;
 mod inter;
 mod neighbour;
@@ -107,7 +108,7 @@ fn plan_within_group(p: &mut Planner, shape: &Shape, spans: &Spans, edges: &Neig
             let blocks = spans.outputs(at_root);
             let mine = if shape.in_place { blocks[me] } else { input };
             if shape.operation == Operation::Gatherv {
-                return gather::direct(p, team, mine, &blocks, root);
+                return gather::uneven(p, team, mine, &blocks, root);
             }
             let block = blocks.first().unwrap_or(&mine).len;
             p.agree_on(block);
@@ -118,7 +119,7 @@ fn plan_within_group(p: &mut Planner, shape: &Shape, spans: &Spans, edges: &Neig
             let blocks = Spans { input, ..*spans }.inputs(at_root);
             let mine = if shape.in_place { blocks[me] } else { output };
             if shape.operation == Operation::Scatterv {
-                return scatter::direct(p, team, &blocks, mine, root);
+                return scatter::uneven(p, team, &blocks, mine, root);
             }
             let block = blocks.first().unwrap_or(&mine).len;
             p.agree_on(block);
@@ -137,11 +138,11 @@ fn plan_within_group(p: &mut Planner, shape: &Shape, spans: &Spans, edges: &Neig
         }
         Operation::NeighbourAllgather => {
             let inputs = vec![input; edges.destinations.len()];
-            neighbour::exchange(p, edges, &inputs, &spans.outputs(edges.sources.len()));
+            neighbour::along_edges(p, edges, &inputs, &spans.outputs(edges.sources.len()));
         }
         Operation::NeighbourAlltoall => {
             let inputs = spans.inputs(edges.destinations.len());
-            neighbour::exchange(p, edges, &inputs, &spans.outputs(edges.sources.len()));
+            neighbour::along_edges(p, edges, &inputs, &spans.outputs(edges.sources.len()));
         }
     }
 }

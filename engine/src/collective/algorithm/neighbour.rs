@@ -1,19 +1,13 @@
 //! Exchanges along a topology's edges.
 
+use super::exchange::exchange;
 use crate::collective::planner::Planner;
-use crate::collective::schedule::{Span, Step};
+use crate::collective::schedule::Span;
 use crate::collective::team::Neighbours;
 
-/// Messages between two ranks match in order, which pairs up repeated edges.
-pub fn exchange(p: &mut Planner, edges: &Neighbours, inputs: &[Span], outputs: &[Span]) {
-    for (&destination, &from) in edges.destinations.iter().zip(inputs) {
-        if let Some(peer) = destination.filter(|_| from.len > 0) {
-            p.message(Step::Send { peer, from });
-        }
-    }
-    for edge in (0..edges.sources.len()).map(|edge| edge ^ usize::from(edges.facing)) {
-        if let Some(peer) = edges.sources[edge].filter(|_| outputs[edge].len > 0) {
-            p.message(Step::Receive { peer, into: outputs[edge] });
-        }
-    }
+pub fn along_edges(p: &mut Planner, edges: &Neighbours, inputs: &[Span], outputs: &[Span]) {
+    let sends = edges.destinations.iter().zip(inputs).filter_map(|(&peer, &from)| Some((peer?, from)));
+    let sources = (0..edges.sources.len()).map(|edge| edge ^ usize::from(edges.facing));
+    let receives = sources.filter_map(|edge| Some((edges.sources[edge]?, outputs[edge])));
+    exchange(p, &Vec::from_iter(sends), &Vec::from_iter(receives), None);
 }

@@ -101,7 +101,7 @@ fn shared_flat(p: &mut Planner, team: &Team, input: Span, output: Span, root: us
 /// Reduces into a post for `next`, or into the output if there is no one next.
 fn relay(p: &mut Planner, round: &Round, operands: &[Span], next: Option<usize>, output: Span) {
     match next {
-        Some(next) => p.compose(round.number, round.len(), Readers::one(next), |p, to| p.fold(operands, to)),
+        Some(next) => p.post_sum(round.number, operands, Readers::one(next)),
         None => p.fold(operands, round.of(output)),
     }
 }
@@ -120,12 +120,21 @@ fn shared_tree(p: &mut Planner, team: &Team, input: Span, output: Span, root: us
     }
 }
 
-/// Each member adds its input to the post of the one before, ending at the root: one pass each.
+/// The member after the root posts its input, and the others add theirs to it in turn: one pass each.
 fn shared_chain(p: &mut Planner, team: &Team, input: Span, output: Span, root: usize) {
-    let next = (team.me != root).then(|| team.after(1));
-    let starts = team.before(1) == root;
+    let first = (root + 1) % team.size();
     for round in p.rounds(input.len, 1) {
-        let operands = [round.by(team.before(1)), round.of(input)];
-        relay(p, &round, &operands[usize::from(starts)..], next, output);
+        let (sum, mine) = (round.by(first), round.of(input));
+        if team.me == first {
+            p.post(round.number, mine, team.all_others());
+            continue;
+        }
+        p.await_post(round.by(team.before(1)).first(0));
+        if team.me == root {
+            p.fold(&[sum, mine], round.of(output));
+        } else {
+            p.reduce(sum, mine, sum);
+            p.announce(round.number, Readers::one(team.after(1)));
+        }
     }
 }

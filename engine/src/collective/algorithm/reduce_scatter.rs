@@ -3,10 +3,9 @@
 //! In place, the output lies over the first blocks. Every algorithm here reads a window of all the blocks
 //! before it writes that window of the output, which is therefore never ahead of the reading.
 
-use super::scatter::{self, cell, post_cells};
-use super::{STAGE, longest, reduce, total};
-use crate::collective::board::RING;
-use crate::collective::planner::Planner;
+use super::{STAGE, longest, reduce, scatter, total};
+use crate::collective::board::ring_bytes;
+use crate::collective::planner::{Planner, Round};
 use crate::collective::schedule::{Readers, Span};
 use crate::collective::shape::Operation;
 use crate::collective::table::Algorithm;
@@ -82,21 +81,50 @@ fn shared_flat(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
     );
 }
 
-/// Each block's sum goes round from post to post and ends at its owner: every input is read once.
-fn shared_ring(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
-    for window in p.windows(longest(blocks), RING / 4) {
-        let mut previous = None;
-        for step in 1..=team.size() {
-            let mine = blocks[team.before(step)].part(window.clone());
-            let so_far = previous.map(|round| Span::post(team.before(1), round, mine.len));
-            let operands: Vec<_> = so_far.into_iter().chain([mine]).collect();
-            if step == team.size() {
-                p.fold(&operands, output.part(window.clone()));
-            } else {
-                let round = p.round();
-                p.compose(round, mine.len, Readers::one(team.after(1)), |p, draft| p.fold(&operands, draft));
-                previous = Some(round);
-            }
-        }
+/// Posts the round's window of each other member's block, in cells of one width.
+fn post_cells(p: &mut Planner, team: &Team, round: &Round, blocks: &[Span]) {
+    if team.size() == 2 {
+        return p.post(round.number, round.of(blocks[team.after(1)]), team.all_others());
     }
+    p.compose(round.number, round.len() * (team.size() - 1), team.all_others(), |p, draft| {
+        for (index, member) in (0..team.size()).filter(|&member| member != team.me).enumerate() {
+            p.copy(round.of(blocks[member]), draft.part(index * round.len()..draft.len));
+        }
+    });
+}
+
+/// The first `len` bytes of this member's cell among those that `writer` posts.
+fn cell(team: &Team, round: &Round, writer: usize, len: usize) -> Span {
+    let index = team.me - usize::from(team.me > writer);
+    Span { offset: index * round.len(), len, ..round.by(writer) }
+}
+
+/// Every input is read once, and each sum ends at its owner.
+fn shared_ring(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    for window in p.windows(longest(blocks), ring_window(team)) {
+        let parts = Vec::from_iter(blocks.iter().map(|block| block.part(window.clone())));
+        let round = pass_sums_round(p, team, &parts, team.all_others());
+        let mine = parts[team.me];
+        p.fold(&[Span::post(team.after(1), round, mine.len), mine], output.part(window));
+    }
+}
+
+/// The most of a block that goes round the ring at once.
+pub fn ring_window(team: &Team) -> usize {
+    ring_bytes(team.size()) / 8
+}
+
+/// Each member posts its part of the block before its own, and the others add theirs to that post in turn.
+/// Returns the round of those posts, once the next member's lacks only this member's part.
+pub fn pass_sums_round(p: &mut Planner, team: &Team, parts: &[Span], readers: Readers) -> u32 {
+    let first = p.take_rounds(team.size() - 1);
+    p.post(first, parts[team.before(1)], readers);
+    for step in 1..team.size() - 1 {
+        let mine = parts[team.before(step + 1)];
+        let sum = Span::post(team.before(step), first, mine.len);
+        p.reduce(sum, mine, sum);
+        p.announce(first + step as u32, Readers::one(team.after(1)));
+        p.await_post(Span::post(team.before(1), first + step as u32, 0));
+    }
+    first
 }

@@ -2,6 +2,7 @@
 
 use super::distances;
 use super::reduce::operands;
+use crate::collective::board::LONGEST_POST;
 use crate::collective::planner::Planner;
 use crate::collective::schedule::{Readers, Span};
 use crate::collective::shape::Operation;
@@ -59,23 +60,32 @@ fn shared_flat(p: &mut Planner, team: &Team, input: Span, output: Span, inclusiv
     }
 }
 
-/// Each member adds its input to the post of the one before.
+/// Member 0 posts its input, and the others add theirs to it in turn.
 fn shared_chain(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: bool) {
-    let next = (team.me + 1 < team.size()).then(|| Readers::one(team.me + 1));
+    let is_last = team.me + 1 == team.size();
+    // In place, an exclusive scan's result must wait elsewhere until the input has been used.
+    let stage = (!inclusive && input == output).then(|| p.scratch(LONGEST_POST.min(input.len)));
     for round in p.rounds(input.len, 1) {
-        let (mine, out) = (round.of(input), round.of(output));
-        let before = team.me.checked_sub(1).map(|member| round.by(member));
-        let operands: Vec<_> = before.into_iter().chain([mine]).collect();
+        let (sum, mine, out) = (round.by(0), round.of(input), round.of(output));
+        if team.me == 0 {
+            p.post(round.number, mine, team.all_others());
+            p.copy(if inclusive { mine } else { out }, out);
+            continue;
+        }
+        p.await_post(round.by(team.me - 1).first(0));
+        if is_last {
+            p.fold(&[sum, mine][..1 + usize::from(inclusive)], out);
+            continue;
+        }
+        let result = stage.map_or(out, |stage| stage.first(out.len));
+        if !inclusive {
+            p.copy(sum, result);
+        }
+        p.reduce(sum, mine, sum);
         if inclusive {
-            p.fold(&operands, out);
+            p.copy(sum, result);
         }
-        match next {
-            Some(next) if inclusive => p.post(round.number, out, next),
-            Some(next) => p.compose(round.number, mine.len, next, |p, draft| p.fold(&operands, draft)),
-            None => {}
-        }
-        if let Some(before) = before.filter(|_| !inclusive) {
-            p.copy(before, out);
-        }
+        p.announce(round.number, Readers::one(team.me + 1));
+        p.copy(result, out);
     }
 }

@@ -1,7 +1,8 @@
 //! Scatters. Only the root has `blocks`.
 
+use super::exchange::{exchange, with_others};
 use super::tree::Tree;
-use crate::collective::planner::{Planner, Round};
+use crate::collective::planner::Planner;
 use crate::collective::schedule::Span;
 use crate::collective::shape::Operation;
 use crate::collective::table::Algorithm;
@@ -10,10 +11,15 @@ use crate::collective::team::Team;
 /// Scatters blocks of `block` bytes each.
 pub fn scatter(p: &mut Planner, team: &Team, blocks: &[Span], mine: Span, block: usize, root: usize) {
     match p.choose(Operation::Scatter, team, block) {
-        Algorithm::SharedFlat if team.size() > 1 => shared(p, team, blocks, mine, block, root),
+        Algorithm::SharedFlat => shared(p, team, blocks, mine, root),
         Algorithm::Tree => tree(p, team, blocks, mine, block, root),
         _ => direct(p, team, blocks, mine, root),
     }
+}
+
+/// Only the root knows the sizes, which leaves nothing to choose by.
+pub fn uneven(p: &mut Planner, team: &Team, blocks: &[Span], mine: Span, root: usize) {
+    (if team.reach.has_boards() { shared } else { direct })(p, team, blocks, mine, root);
 }
 
 /// The root sends to everyone. Blocks may be uneven.
@@ -46,31 +52,11 @@ fn tree(p: &mut Planner, team: &Team, blocks: &[Span], mine: Span, block: usize,
     p.wait();
 }
 
-/// The root posts a cell for everyone.
-fn shared(p: &mut Planner, team: &Team, blocks: &[Span], mine: Span, block: usize, root: usize) {
-    for round in p.rounds(block, team.size() - 1) {
-        if team.me == root {
-            post_cells(p, team, &round, blocks);
-        } else {
-            p.copy(cell(team, &round, root, round.len()), round.of(mine));
-        }
-    }
+/// The root posts for everyone.
+fn shared(p: &mut Planner, team: &Team, blocks: &[Span], mine: Span, root: usize) {
     if team.me == root {
-        p.copy(blocks[root], mine);
+        exchange(p, &with_others(team, blocks), &[], Some((blocks[root], mine)));
+    } else {
+        exchange(p, &[], &[(team.rank(root), mine)], None);
     }
-}
-
-/// Posts the round's window of each other member's block, in cells of one width.
-pub fn post_cells(p: &mut Planner, team: &Team, round: &Round, blocks: &[Span]) {
-    p.compose(round.number, round.len() * (team.size() - 1), team.all_others(), |p, draft| {
-        for (index, member) in (0..team.size()).filter(|&member| member != team.me).enumerate() {
-            p.copy(round.of(blocks[member]), draft.part(index * round.len()..draft.len));
-        }
-    });
-}
-
-/// The first `len` bytes of this member's cell among those that `writer` posts.
-pub fn cell(team: &Team, round: &Round, writer: usize, len: usize) -> Span {
-    let index = team.me - usize::from(team.me > writer);
-    Span { offset: index * round.len(), len, ..round.by(writer) }
 }

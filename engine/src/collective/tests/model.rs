@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 
 use fastrand::Rng;
 
-use crate::collective::board::{BOARD_BYTES, Boards, Found};
-use crate::collective::schedule::{Area, Schedule, Span, Step};
+use crate::collective::board::{BOARD_BYTES, Boards, Claim};
+use crate::collective::schedule::{Area, BY_MESSAGE, Readers, Schedule, Span, Step};
 
 pub type Operator = fn(u64, u64) -> u64;
 
@@ -24,7 +24,7 @@ pub struct Rank {
     pub posts_read: usize,
     scratch: Vec<u8>,
     step: usize,
-    draft: Option<(*mut u8, u32, usize)>,
+    draft: Option<(Claim, u32, usize)>,
     /// Each message under way: its span, and whether it is being received.
     under_way: Vec<(Span, bool)>,
     unmatched: usize,
@@ -109,11 +109,7 @@ impl Job {
                 self.wires.entry((me, peer)).or_default().sends.push_back((from, rank.rounds + 1));
                 self.deliver(me, peer);
             }
-            Step::Receive { peer, into } => {
-                self.ranks[index].begin(into, true);
-                self.wires.entry((peer, me)).or_default().receives.push_back(into);
-                self.deliver(peer, me);
-            }
+            Step::Receive { peer, into } => self.receive(me, peer, into),
             Step::Wait => {
                 let rank = Some(&mut self.ranks[index]).filter(|rank| rank.unmatched == 0)?;
                 rank.under_way.clear();
@@ -128,19 +124,35 @@ impl Job {
                 assert!([left, right].iter().all(|&operand| operand == out || !operand.overlaps(out)));
                 assert!(left.len == out.len && right.len == out.len && out.len % 8 == 0);
                 let (left, right) = (self.read(me, left)?, self.read(me, right)?);
-                self.ranks[index].write(out, &combine(&left, &right, operator));
+                let sum = combine(&left, &right, operator);
+                match out.area {
+                    Area::Post { .. } => self.in_post(me, out, None)?.copy_from_slice(&sum),
+                    _ => self.ranks[index].write(out, &sum),
+                }
             }
             Step::Claim { round, len, readers } => {
-                let draft =
-                    self.boards[index].claim(round, len, readers, self.ranks[index].schedule.agreed)?;
-                self.ranks[index].draft = Some((draft, round, len));
+                self.claim(me, round, len, readers, self.ranks[index].schedule.agreed as u32)?
             }
-            Step::Publish => {
-                let (rank, mut readers) = (&mut self.ranks[index], HashMap::new());
-                let (_, round, len) = rank.draft.take().unwrap();
-                self.boards[index].publish(|reader| _ = readers.insert(reader, false));
-                rank.bytes_sent += len;
-                assert!(self.posts.insert((me, round), (len, rank.rounds + 1, readers)).is_none());
+            Step::Publish => self.publish(me),
+            Step::Post { round, from, readers, label } => {
+                self.claim(me, round, from.len, readers, label)?;
+                let bytes = self.read(me, from).unwrap();
+                self.ranks[index].write(Span::whole(Area::Draft, from.len), &bytes);
+                self.publish(me);
+            }
+            Step::Take { member, round, into, window: [start, end], .. } => {
+                let peer = self.boards[index].rank(member);
+                if start > 0 && self.ranks[index].under_way.contains(&(into, true)) {
+                    // It comes as a message.
+                } else if self.boards[index].find(member, round)?.label == BY_MESSAGE {
+                    self.in_post(me, Span::post(member as usize, round, 0), Some(BY_MESSAGE))?;
+                    self.receive(me, peer, into);
+                } else {
+                    let to = into.part(start as usize..end as usize);
+                    let post = Span::post(member as usize, round, to.len);
+                    let bytes = self.in_post(me, post, Some(into.len as u32))?.to_vec();
+                    self.ranks[index].write(to, &bytes);
+                }
             }
             Step::Await { post } => _ = self.read(me, post)?,
             Step::Release { below } => self.boards[index].release(below),
@@ -148,6 +160,26 @@ impl Job {
         }
         self.ranks[index].step += 1;
         Some(())
+    }
+
+    fn receive(&mut self, me: u32, peer: u32, into: Span) {
+        self.ranks[me as usize].begin(into, true);
+        self.wires.entry((peer, me)).or_default().receives.push_back(into);
+        self.deliver(peer, me);
+    }
+
+    fn claim(&mut self, me: u32, round: u32, len: usize, readers: Readers, label: u32) -> Option<()> {
+        let claim = self.boards[me as usize].claim(round, len, readers, label)?;
+        self.ranks[me as usize].draft = Some((claim, round, len));
+        Some(())
+    }
+
+    fn publish(&mut self, me: u32) {
+        let (rank, mut readers) = (&mut self.ranks[me as usize], HashMap::new());
+        let (claim, round, len) = rank.draft.take().unwrap();
+        self.boards[me as usize].publish(claim, |reader| _ = readers.insert(reader, false));
+        rank.bytes_sent += len;
+        assert!(self.posts.insert((me, round), (len, rank.rounds + 1, readers)).is_none());
     }
 
     fn deliver(&mut self, sender: u32, receiver: u32) {
@@ -165,31 +197,27 @@ impl Job {
     }
 
     fn read(&mut self, me: u32, span: Span) -> Option<Vec<u8>> {
+        if matches!(span.area, Area::Post { .. }) {
+            return self.in_post(me, span, None).map(|bytes| bytes.to_vec());
+        }
         let rank = &mut self.ranks[me as usize];
-        let Area::Post { member, round } = span.area else {
-            rank.check_free(span, false);
-            return Some(rank.bytes(span).to_vec());
-        };
-        let start = match self.boards[me as usize].find(
-            member,
-            round,
-            span.offset + span.len,
-            rank.schedule.agreed,
-        ) {
-            Found::Bytes(start) => start,
-            Found::Nothing => return None,
-            Found::Mismatch(theirs) => {
-                panic!("the writer has {theirs} bytes, the reader {}", rank.schedule.agreed)
-            }
-        };
+        rank.check_free(span, false);
+        Some(rank.bytes(span).to_vec())
+    }
+
+    /// The post must have `label`, or else the size that all have agreed on.
+    fn in_post(&mut self, me: u32, span: Span, label: Option<u32>) -> Option<&mut [u8]> {
+        let Area::Post { member, round } = span.area else { panic!("{span:?} is no post") };
+        let (rank, post) = (&mut self.ranks[me as usize], self.boards[me as usize].find(member, round)?);
+        assert_eq!(post.label, label.unwrap_or(rank.schedule.agreed as u32));
         let (len, rounds, readers) =
             self.posts.get_mut(&(self.nodes[me as usize][member as usize], round)).unwrap();
-        assert!(span.offset + span.len <= *len);
+        assert!(span.offset + span.len <= post.room.min(*len));
         *readers.get_mut(&me).expect("only its readers read a post") = true;
         rank.rounds = rank.rounds.max(*rounds);
         rank.posts_read += 1;
         // SAFETY: the span lies inside the post.
-        Some(unsafe { std::slice::from_raw_parts(start.add(span.offset), span.len) }.to_vec())
+        Some(unsafe { std::slice::from_raw_parts_mut(post.start.add(span.offset), span.len) })
     }
 }
 
@@ -225,9 +253,9 @@ impl Rank {
             Area::InputPiece(index) => &mut self.inputs[index as usize],
             Area::OutputPiece(index) => &mut self.outputs[index as usize],
             Area::Draft => {
-                let (start, _, len) = self.draft.unwrap();
+                let (claim, _, len) = self.draft.unwrap();
                 // SAFETY: the claim gave this much room.
-                unsafe { std::slice::from_raw_parts_mut(start, len) }
+                unsafe { std::slice::from_raw_parts_mut(claim.draft.start, len) }
             }
             Area::Post { .. } => panic!("a post is only copied or reduced from"),
         };
