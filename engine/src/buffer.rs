@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use weft_datatype::Datatype;
 
-use crate::{Class, Error, Result};
+use crate::{Class, Error, Loan, Result};
 
 /// A stream of bytes laid out in the program's memory. It has no lifetime: whoever makes one promises
 /// that the memory outlives every operation that it is given to.
@@ -52,15 +52,13 @@ impl Buffer {
     /// As for [`Buffer::bytes`], over the bytes that `count` elements of `datatype` cover.
     #[inline]
     pub unsafe fn typed(base: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        if !datatype.is_committed() {
-            return Err(Error::new(Class::Type, "the datatype is not committed"));
-        }
-        let (base, len) = (base.cast_mut(), datatype.size_of(count)?);
-        Ok(match datatype.contiguous(count) {
-            Some(displacement) => Self { base: base.wrapping_offset(displacement), len, scatter: None },
-            None if len == 0 => Self::EMPTY,
-            None => Self { base, len, scatter: Some(Scatter { datatype: datatype.clone(), start: 0 }) },
-        })
+        // SAFETY: promised by the caller.
+        unsafe { Loan::typed(base, count, datatype) }.map(Loan::keep)
+    }
+
+    #[inline(always)]
+    pub(crate) fn new(base: *mut u8, len: usize, scattered_as: Option<Datatype>) -> Self {
+        Self { base, len, scatter: scattered_as.map(|datatype| Scatter { datatype, start: 0 }) }
     }
 
     /// The length of the packed stream.
@@ -297,7 +295,7 @@ unsafe fn overwrite(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     /// Copies between `N` and `2 * N` bytes, as two pieces that may overlap.
     #[inline(always)]
     unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {

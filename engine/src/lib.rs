@@ -12,6 +12,7 @@ pub mod handle;
 pub mod info;
 pub mod io;
 mod lane;
+mod loan;
 mod matching;
 mod protocol;
 mod ranks;
@@ -31,6 +32,7 @@ pub use comm::{
 pub use completion::RequestList;
 pub use error::{Class, Error, Result};
 pub use lane::{Lane, Message, Phase, Starter, Step, Task};
+pub use loan::Loan;
 pub use matching::{ANY_SOURCE, ANY_TAG, Envelope, PROC_NULL, TAG_UB};
 pub use protocol::Mode;
 pub use ranks::Ranks;

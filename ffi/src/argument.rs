@@ -129,6 +129,13 @@ impl Numbers {
         Ok(values)
     }
 
+    #[inline(always)]
+    pub(crate) fn count(self, at: usize) -> Outcome<usize> {
+        let refuse =
+            |count: i64| self.start.refuse_element(at, &count, Class::Count, "it must not be negative");
+        usize::try_from(self.get(at)).map_err(|_| refuse(self.get(at)))
+    }
+
     pub(crate) fn naturals<T: TryFrom<u64>>(self, len: usize, class: Class) -> Outcome<Vec<T>> {
         self.read(len, (class, "it must not be negative"), |value| u64::try_from(value).ok()?.try_into().ok())
     }

@@ -5,7 +5,7 @@ use crate::argument::{Arg, Handles, Numbers};
 use crate::datatypes;
 use crate::failure::{Failure, Outcome};
 use std::marker::PhantomData;
-use weft::{Buffer, Class};
+use weft::{Buffer, Class, Loan};
 use weft_datatype::Datatype;
 
 /// Elements at an address, not checked yet.
@@ -63,6 +63,24 @@ impl<A: Abi> Side<A> {
         }
     }
 
+    /// For a call that does not need the datatype kept for it.
+    #[inline(always)]
+    pub(crate) fn loan(&self) -> Outcome<Loan> {
+        // SAFETY: the promise made to `new`.
+        unsafe {
+            match datatypes::gapless_size::<A>(self.datatype.value) {
+                Some(size) if (self.count.value as u64) < 1 << 55 && is_ordinary(self.base.value) => {
+                    Ok(Loan::bytes(self.base.value, self.count.value as usize * size))
+                }
+                _ => {
+                    let Elements { base, count, datatype, .. } =
+                        any_elements::<A>(self.base, self.count, self.datatype)?;
+                    Ok(Loan::typed(base, count, datatype)?)
+                }
+            }
+        }
+    }
+
     /// As many times the elements: one block for each of `blocks` ranks.
     #[inline(always)]
     pub(crate) fn times(&self, blocks: usize) -> Outcome<Self> {
@@ -73,8 +91,8 @@ impl<A: Abi> Side<A> {
 
     /// `None` for `MPI_IN_PLACE`.
     #[inline(always)]
-    pub(crate) fn unless_in_place(&self) -> Outcome<Option<Buffer>> {
-        if self.is_in_place() { Ok(None) } else { self.buffer().map(Some) }
+    pub(crate) fn unless_in_place(&self) -> Outcome<Option<Loan>> {
+        if self.is_in_place() { Ok(None) } else { self.loan().map(Some) }
     }
 }
 
@@ -98,6 +116,11 @@ fn any_buffer<A: Abi>(base: Arg<*mut u8>, count: Arg<i64>, datatype: Arg<i32>) -
         Side::<A> { base, count, datatype, abi: PhantomData }.elements()?;
     // SAFETY: the promise made to `Side::new`.
     Ok(unsafe { Buffer::typed(base, count, datatype) }?)
+}
+
+#[inline(never)]
+fn any_elements<A: Abi>(base: Arg<*mut u8>, count: Arg<i64>, datatype: Arg<i32>) -> Outcome<Elements> {
+    Side::<A> { base, count, datatype, abi: PhantomData }.elements()
 }
 
 /// Neither null nor, in any ABI, a special value.
@@ -135,8 +158,12 @@ pub(crate) enum BlockTypes<A: Abi> {
     Each(Handles<A>),
 }
 
+/// Room for blocks, which is lent to [`Blocks::buffers`] because moving it would cost more than filling it.
+pub(crate) type List = smallvec::SmallVec<[Loan; 16]>;
+
 impl<A: Abi> Blocks<A> {
-    pub(crate) fn buffers(&self, peers: usize) -> Outcome<Vec<Buffer>> {
+    #[inline(always)]
+    pub(crate) fn buffers<'a>(&self, peers: usize, buffers: &'a mut List) -> Outcome<&'a [Loan]> {
         self.counts.expect(peers)?;
         self.displacements.expect(peers)?;
         if peers > 0 && is_in_place::<A>(self.base) {
@@ -146,7 +173,6 @@ impl<A: Abi> Blocks<A> {
             BlockTypes::Same(datatype) => datatypes::get::<A>(*datatype)?.extent() as i64,
             BlockTypes::Each(datatypes) => datatypes.expect(peers).map(|()| 1)?,
         };
-        let mut buffers = Vec::with_capacity(peers);
         for peer in 0..peers {
             buffers.push(self.buffer(peer, unit)?);
         }
@@ -154,23 +180,21 @@ impl<A: Abi> Blocks<A> {
     }
 
     /// `None` for `MPI_IN_PLACE`.
-    pub(crate) fn unless_in_place(&self, peers: usize) -> Outcome<Option<Vec<Buffer>>> {
-        if is_in_place::<A>(self.base) { Ok(None) } else { self.buffers(peers).map(Some) }
+    #[inline(always)]
+    pub(crate) fn unless_in_place<'a>(
+        &self,
+        peers: usize,
+        list: &'a mut List,
+    ) -> Outcome<Option<&'a [Loan]>> {
+        if is_in_place::<A>(self.base) { Ok(None) } else { self.buffers(peers, list).map(Some) }
     }
 
-    #[inline]
-    fn buffer(&self, peer: usize, unit: i64) -> Outcome<Buffer> {
-        let (count, displacement) = (self.counts.get(peer), self.displacements.get(peer));
-        if count < 0 {
-            return Err(self.counts.start.refuse_element(
-                peer,
-                &count,
-                Class::Count,
-                "it must not be negative",
-            ));
-        } else if count == 0 {
+    #[inline(always)]
+    fn buffer(&self, peer: usize, unit: i64) -> Outcome<Loan> {
+        let (count, displacement) = (self.counts.count(peer)? as i64, self.displacements.get(peer));
+        if count == 0 {
             // Programs leave the rest of an empty block's description unset.
-            return Ok(Buffer::EMPTY);
+            return Ok(Loan::EMPTY);
         }
         let overflow =
             || self.displacements.start.refuse_element(peer, &displacement, Class::Arg, "it overflows");
@@ -180,7 +204,7 @@ impl<A: Abi> Blocks<A> {
             BlockTypes::Each(datatypes) => datatypes.get(peer),
         };
         let base = self.base.with(self.base.value.wrapping_offset(offset as isize));
-        Side::<A> { base, count: self.counts.start.with(count), datatype, abi: PhantomData }.buffer()
+        Side::<A> { base, count: self.counts.start.with(count), datatype, abi: PhantomData }.loan()
     }
 }
 
@@ -206,14 +230,15 @@ impl<A: Abi> Operands<A> {
     }
 
     /// The side that holds the input.
+    #[inline(always)]
     pub(crate) fn whole_input(&mut self) -> &mut Side<A> {
         if self.send.is_in_place() { &mut self.receive } else { &mut self.send }
     }
 
     /// The send buffer, `None` for `MPI_IN_PLACE`, and the receive buffer, which must be another.
     #[inline(always)]
-    pub(crate) fn buffers(&self) -> Outcome<(Option<Buffer>, Buffer)> {
-        let (send, receive) = (self.send.unless_in_place()?, self.receive.buffer()?);
+    pub(crate) fn buffers(&self) -> Outcome<(Option<Loan>, Loan)> {
+        let (send, receive) = (self.send.unless_in_place()?, self.receive.loan()?);
         if self.send.base.value == self.receive.base.value && !receive.is_empty() && send.is_some() {
             let same = self.send.base.with("the receive buffer");
             return Err(

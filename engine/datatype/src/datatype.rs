@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -16,6 +16,7 @@ use crate::{Basic, Error, InstructionSet, Packer, Recipe, Result};
 pub const MAX_NESTING: usize = 500;
 
 /// A shared, immutable datatype. Cloning a predefined one costs nothing.
+#[repr(transparent)]
 pub struct Datatype(NonNull<Inner>);
 
 // SAFETY: a `Datatype` is an `Arc<Inner>` or a `&'static Inner`, and `Inner` is `Send` and `Sync`.
@@ -243,6 +244,35 @@ impl Datatype {
     #[inline]
     pub(crate) fn packer(&self) -> &Packer {
         self.inner().packer.get_or_init(|| Packer::new(self, InstructionSet::best()))
+    }
+}
+
+/// A handle that does not keep its datatype alive.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Unowned(NonNull<Inner>);
+
+// SAFETY: it is only ever used as a `&Datatype`.
+unsafe impl Send for Unowned {}
+// SAFETY: as above.
+unsafe impl Sync for Unowned {}
+
+impl Datatype {
+    /// # Safety
+    /// The datatype outlives every use of the result.
+    #[inline(always)]
+    pub unsafe fn unowned(&self) -> Unowned {
+        Unowned(self.0)
+    }
+}
+
+impl Deref for Unowned {
+    type Target = Datatype;
+
+    #[inline(always)]
+    fn deref(&self) -> &Datatype {
+        // SAFETY: the two are laid out alike, and the maker keeps the datatype alive.
+        unsafe { &*std::ptr::from_ref(self).cast() }
     }
 }
 

@@ -25,7 +25,7 @@ mod transfer;
 
 pub use array::{DarrayAxis, Distribution, Order, SubarrayAxis};
 pub use basic::{Basic, Family, Scalar};
-pub use datatype::{Datatype, MAX_NESTING};
+pub use datatype::{Datatype, MAX_NESTING, Unowned};
 pub use error::{Error, Result};
 pub use fortran::TypeClass;
 pub use instructions::InstructionSet;

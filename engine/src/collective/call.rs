@@ -1,22 +1,27 @@
 //! One call's arguments.
 
-use super::op::Reducer;
+use weft_datatype::Datatype;
+
+use super::op::{Op, Reducer};
 use super::shape::{Lengths, Operation, Root, Shape};
-use crate::Buffer;
+use crate::Loan;
 
 /// The arguments that a call gives rank by rank.
 #[derive(Clone, Copy, Default)]
 pub struct Lists<'a> {
-    pub inputs: &'a [Buffer],
-    pub outputs: &'a [Buffer],
+    pub inputs: &'a [Loan],
+    pub outputs: &'a [Loan],
     pub shares: &'a [usize],
 }
 
 impl Lists<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn have(&self, lengths: &Lengths) -> bool {
         let same =
-            |pieces: &[Buffer], lengths: &[usize]| pieces.iter().map(Buffer::len).eq(lengths.iter().copied());
+            |pieces: &[Loan], lengths: &[usize]| pieces.iter().map(Loan::len).eq(lengths.iter().copied());
+        if self.inputs.len() | self.outputs.len() | self.shares.len() == 0 {
+            return lengths.inputs.len() | lengths.outputs.len() | lengths.shares.len() == 0;
+        }
         same(self.inputs, &lengths.inputs)
             && same(self.outputs, &lengths.outputs)
             && self.shares.iter().eq(&lengths.shares)
@@ -25,37 +30,52 @@ impl Lists<'_> {
     pub fn measure(&self, lengths: &mut Lengths) {
         for (pieces, lengths) in [(self.inputs, &mut lengths.inputs), (self.outputs, &mut lengths.outputs)] {
             lengths.clear();
-            lengths.extend(pieces.iter().map(Buffer::len));
+            lengths.extend(pieces.iter().map(Loan::len));
         }
         self.shares.clone_into(&mut lengths.shares);
     }
 }
 
-/// A copy of the lists, for a call that outlives its caller's.
-pub struct OwnedLists(Vec<Buffer>, Vec<Buffer>, Vec<usize>);
+/// What a call that outlives its caller needs: a copy of the lists, and a hold on all that it refers to.
+pub struct Kept {
+    inputs: Vec<Loan>,
+    outputs: Vec<Loan>,
+    shares: Vec<usize>,
+    _datatypes: Vec<Datatype>,
+    _op: Option<Op>,
+}
 
-impl OwnedLists {
-    pub fn new(lists: Lists) -> Self {
-        Self(lists.inputs.to_vec(), lists.outputs.to_vec(), lists.shares.to_vec())
+impl Kept {
+    pub fn new(call: &Call, Lists { inputs, outputs, shares }: Lists, op: Option<&Op>) -> Self {
+        let loans = [&call.input, &call.output].into_iter().chain(inputs).chain(outputs);
+        let datatypes =
+            loans.filter_map(Loan::datatype).chain(call.reducer.as_ref().and_then(Reducer::derived));
+        Self {
+            inputs: inputs.to_vec(),
+            outputs: outputs.to_vec(),
+            shares: shares.to_vec(),
+            _datatypes: datatypes.cloned().collect(),
+            _op: op.cloned(),
+        }
     }
 
-    pub fn borrow(&self) -> Lists<'_> {
-        Lists { inputs: &self.0, outputs: &self.1, shares: &self.2 }
+    pub fn lists(&self) -> Lists<'_> {
+        Lists { inputs: &self.inputs, outputs: &self.outputs, shares: &self.shares }
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Call {
     pub shape: Shape,
-    pub input: Buffer,
-    pub output: Buffer,
+    pub input: Loan,
+    pub output: Loan,
     pub reducer: Option<Reducer>,
 }
 
 impl Call {
-    #[inline]
-    pub fn new(operation: Operation, input: Option<Buffer>, output: Option<Buffer>) -> Self {
-        let (input, output) = (input.unwrap_or(Buffer::EMPTY), output.unwrap_or(Buffer::EMPTY));
+    #[inline(always)]
+    pub fn new(operation: Operation, input: Option<Loan>, output: Option<Loan>) -> Self {
+        let (input, output) = (input.unwrap_or(Loan::EMPTY), output.unwrap_or(Loan::EMPTY));
         let shape = Shape {
             operation,
             in_place: false,

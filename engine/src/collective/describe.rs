@@ -10,30 +10,30 @@ use super::call::{Call, Lists};
 use super::op::{Op, Reducer};
 use super::run::Collective;
 use super::shape::{Operation, Root};
-use crate::{Buffer, Class, Comm, Error, Result};
+use crate::{Class, Comm, Error, Loan, Result};
 
 impl<'a> Collective<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn barrier(comm: &'a Comm) -> Result<Self> {
         Ok(Self::new(comm, Operation::Barrier, None, None))
     }
 
-    #[inline]
-    pub fn broadcast(comm: &'a Comm, buffer: Option<Buffer>, root: Root) -> Result<Self> {
+    #[inline(always)]
+    pub fn broadcast(comm: &'a Comm, buffer: Option<Loan>, root: Root) -> Result<Self> {
         check_root(comm, root)?;
         let buffer = needed(buffer, root != Root::Idle, "the buffer")?;
         Ok(Self::new(comm, Operation::Broadcast, None, buffer).rooted(root))
     }
 
-    #[inline]
-    pub fn gather(comm: &'a Comm, send: Option<Buffer>, receive: Option<Buffer>, root: Root) -> Result<Self> {
+    #[inline(always)]
+    pub fn gather(comm: &'a Comm, send: Option<Loan>, receive: Option<Loan>, root: Root) -> Result<Self> {
         let role = Role::new(comm, root, send, "the send buffer")?;
         let receive = needed(receive, role.is_root, "the root's receive buffer")?;
         Ok(Self::new(comm, Operation::Gather, role.own, receive).rooted(root).placed(role.in_place))
     }
 
-    #[inline]
-    pub fn gatherv(comm: &'a Comm, send: Option<Buffer>, receive: &'a [Buffer], root: Root) -> Result<Self> {
+    #[inline(always)]
+    pub fn gatherv(comm: &'a Comm, send: Option<Loan>, receive: &'a [Loan], root: Root) -> Result<Self> {
         let role = Role::new(comm, root, send, "the send buffer")?;
         let receive = if role.is_root { listed(receive, comm.peer_count())? } else { &[] };
         Ok(Self::new(comm, Operation::Gatherv, role.own, None)
@@ -42,20 +42,15 @@ impl<'a> Collective<'a> {
             .pieces(&[], receive))
     }
 
-    #[inline]
-    pub fn scatter(
-        comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Option<Buffer>,
-        root: Root,
-    ) -> Result<Self> {
+    #[inline(always)]
+    pub fn scatter(comm: &'a Comm, send: Option<Loan>, receive: Option<Loan>, root: Root) -> Result<Self> {
         let role = Role::new(comm, root, receive, "the receive buffer")?;
         let send = needed(send, role.is_root, "the root's send buffer")?;
         Ok(Self::new(comm, Operation::Scatter, send, role.own).rooted(root).placed(role.in_place))
     }
 
-    #[inline]
-    pub fn scatterv(comm: &'a Comm, send: &'a [Buffer], receive: Option<Buffer>, root: Root) -> Result<Self> {
+    #[inline(always)]
+    pub fn scatterv(comm: &'a Comm, send: &'a [Loan], receive: Option<Loan>, root: Root) -> Result<Self> {
         let role = Role::new(comm, root, receive, "the receive buffer")?;
         let send = if role.is_root { listed(send, comm.peer_count())? } else { &[] };
         Ok(Self::new(comm, Operation::Scatterv, None, role.own)
@@ -64,20 +59,20 @@ impl<'a> Collective<'a> {
             .pieces(send, &[]))
     }
 
-    #[inline]
-    pub fn allgather(comm: &'a Comm, send: Option<Buffer>, receive: Buffer) -> Result<Self> {
+    #[inline(always)]
+    pub fn allgather(comm: &'a Comm, send: Option<Loan>, receive: Loan) -> Result<Self> {
         let in_place = in_place(comm, send.is_none())?;
         Ok(Self::new(comm, Operation::Allgather, send, Some(receive)).placed(in_place))
     }
 
-    #[inline]
-    pub fn allgatherv(comm: &'a Comm, send: Option<Buffer>, receive: &'a [Buffer]) -> Result<Self> {
+    #[inline(always)]
+    pub fn allgatherv(comm: &'a Comm, send: Option<Loan>, receive: &'a [Loan]) -> Result<Self> {
         let (in_place, receive) = (in_place(comm, send.is_none())?, listed(receive, comm.peer_count())?);
         Ok(Self::new(comm, Operation::Allgather, send, None).placed(in_place).pieces(&[], receive))
     }
 
-    #[inline]
-    pub fn alltoall(comm: &'a Comm, send: Option<Buffer>, receive: Buffer) -> Result<Self> {
+    #[inline(always)]
+    pub fn alltoall(comm: &'a Comm, send: Option<Loan>, receive: Loan) -> Result<Self> {
         let in_place = in_place(comm, send.is_none())?;
         if !comm.is_inter() {
             same_length(&send, receive.len())?;
@@ -85,20 +80,20 @@ impl<'a> Collective<'a> {
         Ok(Self::new(comm, Operation::Alltoall, send, Some(receive)).placed(in_place))
     }
 
-    #[inline]
-    pub fn alltoallv(comm: &'a Comm, send: Option<&'a [Buffer]>, receive: &'a [Buffer]) -> Result<Self> {
+    #[inline(always)]
+    pub fn alltoallv(comm: &'a Comm, send: Option<&'a [Loan]>, receive: &'a [Loan]) -> Result<Self> {
         let (in_place, receive) = (in_place(comm, send.is_none())?, listed(receive, comm.peer_count())?);
         let send = send.map_or(Ok(&[][..]), |send| listed(send, comm.peer_count()))?;
         Ok(Self::new(comm, Operation::Alltoallv, None, None).placed(in_place).pieces(send, receive))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reduce(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Option<Buffer>,
-        datatype: &Datatype,
-        op: &Op,
+        send: Option<Loan>,
+        receive: Option<Loan>,
+        datatype: &'a Datatype,
+        op: &'a Op,
         root: Root,
     ) -> Result<Self> {
         let role = Role::new(comm, root, send, "the send buffer")?;
@@ -110,37 +105,37 @@ impl<'a> Collective<'a> {
         if root == Root::Idle { Ok(call) } else { call.reducing(datatype, op) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allreduce(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
-        datatype: &Datatype,
-        op: &Op,
+        send: Option<Loan>,
+        receive: Loan,
+        datatype: &'a Datatype,
+        op: &'a Op,
     ) -> Result<Self> {
         Self::elementwise(comm, Operation::Allreduce, send, receive)?.reducing(datatype, op)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn scan(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
-        datatype: &Datatype,
-        op: &Op,
+        send: Option<Loan>,
+        receive: Loan,
+        datatype: &'a Datatype,
+        op: &'a Op,
     ) -> Result<Self> {
         comm.require_intra()?;
         Self::elementwise(comm, Operation::Scan, send, receive)?.reducing(datatype, op)
     }
 
     /// Rank 0 gets no result, and may give an empty receive buffer unless the call is in place.
-    #[inline]
+    #[inline(always)]
     pub fn exscan(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
-        datatype: &Datatype,
-        op: &Op,
+        send: Option<Loan>,
+        receive: Loan,
+        datatype: &'a Datatype,
+        op: &'a Op,
     ) -> Result<Self> {
         comm.require_intra()?;
         if comm.rank() == 0 && send.is_some() {
@@ -150,14 +145,14 @@ impl<'a> Collective<'a> {
     }
 
     /// Rank `i` of the local group gets `counts[i]` elements. In place, `receive` holds the whole input.
-    #[inline]
+    #[inline(always)]
     pub fn reduce_scatter(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
+        send: Option<Loan>,
+        receive: Loan,
         counts: &'a [usize],
-        datatype: &Datatype,
-        op: &Op,
+        datatype: &'a Datatype,
+        op: &'a Op,
     ) -> Result<Self> {
         let size = datatype.size();
         let all = listed(counts, comm.size())?.iter().fold(0usize, |sum, &count| sum.saturating_add(count));
@@ -168,102 +163,97 @@ impl<'a> Collective<'a> {
     }
 
     /// In place, `receive` holds the whole input.
-    #[inline]
+    #[inline(always)]
     pub fn reduce_scatter_block(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
-        datatype: &Datatype,
-        op: &Op,
+        send: Option<Loan>,
+        receive: Loan,
+        datatype: &'a Datatype,
+        op: &'a Op,
     ) -> Result<Self> {
         let mine = if send.is_some() { receive.len() } else { receive.len() / comm.size() };
         Self::scattering(comm, send, receive, mine.saturating_mul(comm.size()), mine)?.reducing(datatype, op)
     }
 
     /// `receive` holds a block for each of the topology's sources.
-    #[inline]
-    pub fn neighbor_allgather(comm: &'a Comm, send: Buffer, receive: Buffer) -> Result<Self> {
+    #[inline(always)]
+    pub fn neighbor_allgather(comm: &'a Comm, send: Loan, receive: Loan) -> Result<Self> {
         comm.degrees()?;
         Ok(Self::new(comm, Operation::NeighbourAllgather, Some(send), Some(receive)))
     }
 
-    #[inline]
-    pub fn neighbor_allgatherv(comm: &'a Comm, send: Buffer, receive: &'a [Buffer]) -> Result<Self> {
+    #[inline(always)]
+    pub fn neighbor_allgatherv(comm: &'a Comm, send: Loan, receive: &'a [Loan]) -> Result<Self> {
         let receive = listed(receive, comm.degrees()?.0)?;
         Ok(Self::new(comm, Operation::NeighbourAllgather, Some(send), None).pieces(&[], receive))
     }
 
     /// `send` holds a block for each of the topology's destinations.
-    #[inline]
-    pub fn neighbor_alltoall(comm: &'a Comm, send: Buffer, receive: Buffer) -> Result<Self> {
+    #[inline(always)]
+    pub fn neighbor_alltoall(comm: &'a Comm, send: Loan, receive: Loan) -> Result<Self> {
         comm.degrees()?;
         Ok(Self::new(comm, Operation::NeighbourAlltoall, Some(send), Some(receive)))
     }
 
-    #[inline]
-    pub fn neighbor_alltoallv(comm: &'a Comm, send: &'a [Buffer], receive: &'a [Buffer]) -> Result<Self> {
+    #[inline(always)]
+    pub fn neighbor_alltoallv(comm: &'a Comm, send: &'a [Loan], receive: &'a [Loan]) -> Result<Self> {
         let (sources, destinations) = comm.degrees()?;
         let (send, receive) = (listed(send, destinations)?, listed(receive, sources)?);
         Ok(Self::new(comm, Operation::NeighbourAlltoall, None, None).pieces(send, receive))
     }
 
-    #[inline]
-    fn new(comm: &'a Comm, operation: Operation, input: Option<Buffer>, output: Option<Buffer>) -> Self {
-        Self { comm, call: Call::new(operation, input, output), lists: Lists::default() }
+    #[inline(always)]
+    fn new(comm: &'a Comm, operation: Operation, input: Option<Loan>, output: Option<Loan>) -> Self {
+        Self { comm, call: Call::new(operation, input, output), lists: Lists::default(), op: None }
     }
 
-    #[inline]
-    fn elementwise(
-        comm: &'a Comm,
-        operation: Operation,
-        send: Option<Buffer>,
-        receive: Buffer,
-    ) -> Result<Self> {
+    #[inline(always)]
+    fn elementwise(comm: &'a Comm, operation: Operation, send: Option<Loan>, receive: Loan) -> Result<Self> {
         same_length(&send, receive.len())?;
         let in_place = in_place(comm, send.is_none())?;
         Ok(Self::new(comm, operation, send, Some(receive)).placed(in_place))
     }
 
-    #[inline]
+    #[inline(always)]
     fn scattering(
         comm: &'a Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
+        send: Option<Loan>,
+        receive: Loan,
         all: usize,
         mine: usize,
     ) -> Result<Self> {
         let in_place = in_place(comm, send.is_none())?;
         let (given, room) = (send.as_ref().unwrap_or(&receive).len(), receive.len());
         if given != all || (!in_place && room != mine) {
-            let text = format!("the counts need buffers of {all} and {mine} bytes, not {given} and {room}");
-            return Err(Error::new(Class::Count, text));
+            return Err(wrong_shares([all, mine], [given, room]));
         }
         Ok(Self::new(comm, Operation::ReduceScatter, send, Some(receive)).placed(in_place))
     }
 
-    #[inline]
+    #[inline(always)]
     fn rooted(mut self, root: Root) -> Self {
         self.call.shape.root = root;
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn placed(mut self, in_place: bool) -> Self {
         self.call.shape.in_place = in_place;
         self
     }
 
-    #[inline]
-    fn pieces(mut self, inputs: &'a [Buffer], outputs: &'a [Buffer]) -> Self {
+    #[inline(always)]
+    fn pieces(mut self, inputs: &'a [Loan], outputs: &'a [Loan]) -> Self {
         (self.lists.inputs, self.lists.outputs) = (inputs, outputs);
         self
     }
 
-    #[inline]
-    fn reducing(mut self, datatype: &Datatype, op: &Op) -> Result<Self> {
-        let reducer = Reducer::new(op, datatype)?;
+    #[inline(always)]
+    fn reducing(mut self, datatype: &'a Datatype, op: &'a Op) -> Result<Self> {
+        // SAFETY: both outlive `self`, and a call that outlives `self` holds them.
+        let reducer = unsafe { Reducer::new(op, datatype) }?;
         (self.call.shape.unit, self.call.shape.commutative) = (reducer.unit, op.is_commutative());
-        self.call.reducer = Some(reducer);
+        (self.call.reducer, self.op) = (Some(reducer), Some(op));
         Ok(self)
     }
 }
@@ -273,12 +263,12 @@ struct Role {
     is_root: bool,
     in_place: bool,
     /// The buffer with the rank's own block, if it has one.
-    own: Option<Buffer>,
+    own: Option<Loan>,
 }
 
 impl Role {
-    #[inline]
-    fn new(comm: &Comm, root: Root, own: Option<Buffer>, name: &str) -> Result<Self> {
+    #[inline(always)]
+    fn new(comm: &Comm, root: Root, own: Option<Loan>, name: &str) -> Result<Self> {
         check_root(comm, root)?;
         let is_root =
             if comm.is_inter() { root == Root::Here } else { root == Root::Rank(comm.rank() as u32) };
@@ -287,7 +277,7 @@ impl Role {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn check_root(comm: &Comm, root: Root) -> Result<()> {
     match root {
         Root::Rank(rank) if (rank as usize) < comm.peer_count() => Ok(()),
@@ -305,15 +295,15 @@ fn bad_root(root: Root, ranks: usize) -> Error {
     Error::new(Class::Root, text)
 }
 
-#[inline]
-fn needed(buffer: Option<Buffer>, used: bool, name: &str) -> Result<Option<Buffer>> {
+#[inline(always)]
+fn needed(buffer: Option<Loan>, used: bool, name: &str) -> Result<Option<Loan>> {
     if used && buffer.is_none() {
         return Err(not_in_place(name));
     }
     Ok(buffer.filter(|_| used))
 }
 
-#[inline]
+#[inline(always)]
 fn in_place(comm: &Comm, asked: bool) -> Result<bool> {
     if asked && comm.is_inter() { Err(not_in_place("an intercommunicator's send buffer")) } else { Ok(asked) }
 }
@@ -323,16 +313,27 @@ fn not_in_place(name: &str) -> Error {
     Error::new(Class::Buffer, format!("{name} cannot be MPI_IN_PLACE here"))
 }
 
-#[inline]
+#[inline(always)]
 fn listed<T>(list: &[T], wanted: usize) -> Result<&[T]> {
     if list.len() == wanted {
         return Ok(list);
     }
-    Err(Error::new(Class::Count, format!("{} blocks are given where {wanted} are needed", list.len())))
+    Err(wrong_blocks(list.len(), wanted))
 }
 
-#[inline]
-fn same_length(send: &Option<Buffer>, room: usize) -> Result<()> {
+#[cold]
+fn wrong_blocks(given: usize, wanted: usize) -> Error {
+    Error::new(Class::Count, format!("{given} blocks are given where {wanted} are needed"))
+}
+
+#[cold]
+fn wrong_shares([all, mine]: [usize; 2], [given, room]: [usize; 2]) -> Error {
+    let text = format!("the counts need buffers of {all} and {mine} bytes, not {given} and {room}");
+    Error::new(Class::Count, text)
+}
+
+#[inline(always)]
+fn same_length(send: &Option<Loan>, room: usize) -> Result<()> {
     match send {
         Some(send) if send.len() != room => Err(unequal(send.len(), room)),
         _ => Ok(()),

@@ -3,9 +3,14 @@
 use super::board::{Boards, Claim, Draft, Post};
 use super::call::{Call, Lists};
 use super::describe::unequal;
-use super::schedule::{Area, BY_MESSAGE, Schedule, Span, Step};
-use crate::buffer::SHORTEST_HANDED_OVER;
-use crate::{Buffer, Envelope, Error, Lane, Mode, Request, Result};
+use super::op::Reducer;
+use super::schedule::{Area, BY_MESSAGE, Readers, Schedule, Span, Step};
+use super::stream;
+use crate::buffer::{self, SHORTEST_HANDED_OVER};
+use crate::{Buffer, Engine, Envelope, Error, Lane, Loan, Mode, Request, Result};
+
+const SHORTEST_STREAMED: usize = 4 << 10;
+const LONGEST_CACHED: usize = 8 << 20;
 
 /// Why a pass over a schedule has paused.
 pub enum Pause {
@@ -31,7 +36,7 @@ pub struct Executor<'a> {
     pub lane: &'a mut Lane,
     pub boards: Option<&'a mut Boards>,
     pub call: &'a Call,
-    pub lists: Lists<'a>,
+    pub lists: &'a Lists<'a>,
     /// Where the segment in hand starts in the call's input and output.
     pub shift: usize,
     pub scratch: *mut u8,
@@ -41,15 +46,15 @@ pub struct Executor<'a> {
     pub rank: u32,
     pub requests: &'a mut Vec<Request>,
     pub cursor: &'a mut Cursor,
-    /// How many more times to look for a post that is not there yet, before pausing.
-    pub spins: u32,
+    /// Given if the steps may wait a moment for the boards, instead of pausing at once.
+    pub lingering: Option<&'a Engine>,
 }
 
 /// Where a span's bytes are.
 #[derive(Clone, Copy)]
 enum Place<'a> {
     Run(*mut u8),
-    Scattered(&'a Buffer, usize),
+    Scattered(&'a Loan, usize),
 }
 
 impl Place<'_> {
@@ -58,7 +63,7 @@ impl Place<'_> {
         match self {
             // SAFETY: spans lie inside their areas, which last until the schedule's last wait.
             Place::Run(start) => unsafe { Buffer::bytes(start, len) },
-            Place::Scattered(buffer, offset) => buffer.slice(offset, len),
+            Place::Scattered(loan, offset) => loan.with_buffer(|buffer| buffer.slice(offset, len)),
         }
     }
 }
@@ -72,7 +77,7 @@ enum Hitch {
 const STUCK: Hitch = Hitch::Pause(Pause::Stuck);
 
 impl<'a> Executor<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, schedule: &Schedule) -> Pause {
         while let Some(step) = schedule.steps.get(self.cursor.step) {
             if let Err(Hitch::Pause(pause)) = self.step(step, schedule) {
@@ -102,16 +107,15 @@ impl<'a> Executor<'a> {
                 (source, Area::Draft, Some(Claim { draft, .. })) => {
                     fill(Draft { start: draft.start.wrapping_add(to.offset), ..draft }, source, to.len);
                 }
-                (source, ..) => copy(source, self.own_place(to), to.len),
+                (source, ..) => self.deliver(source, to, to.len),
             },
             Step::Reduce { left, right, out } => {
                 let places =
                     [self.place(left, agreed)?, self.place(right, agreed)?, self.place(out, agreed)?];
-                self.reduce(places, out.len)?;
+                self.reduce(places, out)?;
             }
             &Step::Claim { round, len, readers } => {
-                self.cursor.claim =
-                    Some(self.boards().claim(round, len, readers, agreed as u32).ok_or(STUCK)?);
+                self.cursor.claim = Some(self.claim(round, len, readers, agreed as u32)?);
             }
             Step::Publish => {
                 let claim = self.cursor.claim.take().expect("a claim comes first");
@@ -119,7 +123,7 @@ impl<'a> Executor<'a> {
             }
             &Step::Post { round, ref from, readers, label } => {
                 let source = self.place(from, agreed)?;
-                let claim = self.boards().claim(round, from.len, readers, label).ok_or(STUCK)?;
+                let claim = self.claim(round, from.len, readers, label)?;
                 fill(claim.draft, source, from.len);
                 self.publish(claim);
             }
@@ -140,7 +144,7 @@ impl<'a> Executor<'a> {
                     self.fail(unequal(sent as usize, into.len));
                 }
                 let to = into.part(start as usize..end.min(sent).max(start) as usize);
-                copy(Place::Run(post.start), self.own_place(&to), to.len.min(post.room));
+                self.deliver(Place::Run(post.start), &to, to.len.min(post.room));
             }
             Step::Await { post } => _ = self.place(post, agreed)?,
             &Step::Release { below } => {
@@ -154,16 +158,36 @@ impl<'a> Executor<'a> {
     }
 
     #[inline(always)]
-    fn reduce(&mut self, places: [Place; 3], len: usize) -> Result<(), Hitch> {
+    fn reduce(&mut self, places: [Place; 3], target: &Span) -> Result<(), Hitch> {
+        let len = target.len;
         let reducer = self.call.reducer.as_ref().expect("a reduction has an operation");
         if let [Place::Run(left), Place::Run(right), Place::Run(out)] = places
             && let Some((kernel, count)) = reducer.kernel_for(len)
         {
             // SAFETY: spans lie inside their areas, and `out` is one of the operands or overlaps neither.
-            unsafe { kernel(left, right, out, count) };
+            unsafe {
+                if len >= SHORTEST_STREAMED && out != left && out != right && self.outgrows_caches(target) {
+                    stream::reduce(kernel, reducer.unit, [left, right], out, len);
+                } else {
+                    kernel(left, right, out, count);
+                }
+            }
             return Ok(());
         }
-        let buffers = places.map(|place| place.buffer(len));
+        let [left, right, out] = places;
+        self.reduce_with_care(reducer, left, right, out, len)
+    }
+
+    #[inline(never)]
+    fn reduce_with_care(
+        &mut self,
+        reducer: &Reducer,
+        left: Place,
+        right: Place,
+        out: Place,
+        len: usize,
+    ) -> Result<(), Hitch> {
+        let buffers = [left, right, out].map(|place| place.buffer(len));
         if reducer.is_users() {
             return Err(Hitch::Pause(Pause::User(Box::new(buffers))));
         }
@@ -171,6 +195,28 @@ impl<'a> Executor<'a> {
             self.fail(error);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn deliver(&self, source: Place, to: &Span, len: usize) {
+        match (source, self.own_place(to)) {
+            (Place::Run(from), Place::Run(start)) if len >= SHORTEST_STREAMED && self.outgrows_caches(to) => {
+                // SAFETY: spans lie inside their areas, and a copy's two do not overlap.
+                unsafe { stream::copy(from, start, len) }
+            }
+            (source, target) => copy(source, target, len),
+        }
+    }
+
+    /// Whether the span is in an output so long that its start will have left the caches before its end.
+    fn outgrows_caches(&self, span: &Span) -> bool {
+        match span.area {
+            Area::Output => self.call.output.len() >= LONGEST_CACHED,
+            Area::OutputPiece(index) => {
+                self.lists.outputs[index as usize].len() >= LONGEST_CACHED / self.lists.outputs.len().min(16)
+            }
+            _ => false,
+        }
     }
 
     #[inline(never)]
@@ -194,18 +240,31 @@ impl<'a> Executor<'a> {
 
     #[inline(always)]
     fn find(&mut self, member: u32, round: u32) -> Result<Post, Hitch> {
-        let mut spins = self.spins;
+        let mut tries = 0;
         loop {
-            if let Some(post) = self.boards().find(member, round) {
-                return Ok(post);
-            } else if self.cursor.estranged {
-                return Err(Hitch::Skip);
-            } else if spins == 0 || !self.requests.is_empty() {
-                return Err(STUCK);
+            match self.boards().find(member, round) {
+                Some(post) => return Ok(post),
+                None if self.cursor.estranged => return Err(Hitch::Skip),
+                None => self.linger(&mut tries)?,
             }
-            spins -= 1;
-            std::hint::spin_loop();
         }
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, round: u32, len: usize, readers: Readers, label: u32) -> Result<Claim, Hitch> {
+        let mut tries = 0;
+        loop {
+            match self.boards().claim(round, len, readers, label) {
+                Some(claim) => return Ok(claim),
+                None => self.linger(&mut tries)?,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn linger(&self, tries: &mut u32) -> Result<(), Hitch> {
+        let engine = self.lingering.filter(|_| self.requests.is_empty());
+        engine.is_some_and(|engine| engine.linger(tries)).then_some(()).ok_or(STUCK)
     }
 
     #[inline(always)]
@@ -265,8 +324,8 @@ const HAS_BOARDS: &str = "only a node with boards is given steps on them";
 #[inline(always)]
 fn copy(source: Place, target: Place, len: usize) {
     match (source, target) {
-        // The same copy, spelt out so that the usual case carries no datatype.
-        (Place::Run(_), Place::Run(_)) => source.buffer(len).copy_to(&target.buffer(len)),
+        // SAFETY: spans lie inside their areas, and a copy's two do not overlap.
+        (Place::Run(from), Place::Run(to)) => unsafe { buffer::copy(from, to, len) },
         _ => copy_scattered(source, target, len),
     }
 }

@@ -13,7 +13,7 @@ use super::schedule::{Area, Schedule, Span};
 use super::shape::Operation;
 use super::team::Reach;
 use super::venue::{Commons, Seating, Site, Venue};
-use crate::{Buffer, Lane, Request, Result};
+use crate::{Lane, Loan, Request, Result};
 
 /// The most boards that a process has in use.
 pub const MOST_BOARDS: usize = 32;
@@ -137,13 +137,13 @@ impl Meeting {
         loop {
             // SAFETY: the cards outlive the exchange, and any bytes are a valid card.
             let cards = unsafe {
-                Buffer::bytes(self.cards.as_mut_ptr().cast_const().cast(), size_of_val(&self.cards[..]))
+                Loan::bytes(self.cards.as_mut_ptr().cast_const().cast(), size_of_val(&self.cards[..]))
             };
             let mut executor = Executor {
                 lane,
                 boards: None,
                 call: &Call::new(Operation::Allgather, None, Some(cards)),
-                lists: Lists::default(),
+                lists: &Lists::default(),
                 shift: 0,
                 scratch: grow(&mut self.scratch, self.schedule.scratch)?,
                 context: site.context,
@@ -151,7 +151,7 @@ impl Meeting {
                 rank: site.rank,
                 requests: &mut self.requests,
                 cursor: &mut self.cursor,
-                spins: 0,
+                lingering: None,
             };
             if !matches!(executor.run(&self.schedule), Pause::Finished) {
                 return Ok(None);

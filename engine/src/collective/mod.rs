@@ -15,6 +15,7 @@ mod planner;
 mod run;
 mod schedule;
 mod shape;
+mod stream;
 mod table;
 mod team;
 #[cfg(test)]

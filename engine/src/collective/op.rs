@@ -1,17 +1,16 @@
 //! Reduction operations, and how they apply to packed bytes.
 
 use std::cell::Cell;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use weft_datatype::Datatype;
+use weft_datatype::{Datatype, Unowned};
 use weft_reduce::{Kernel, Predefined};
 
 use crate::{Buffer, Class, Error, Result};
 
 /// How many bytes are laid out in their datatype's own form at once.
 const BATCH_BYTES: usize = 32 << 10;
-
-type UserFunction = dyn Fn(*const u8, *mut u8, usize) + Send + Sync;
 
 /// How a reduction combines two elements. It must be associative.
 #[derive(Clone)]
@@ -20,7 +19,12 @@ pub struct Op(Kind);
 #[derive(Clone)]
 enum Kind {
     Predefined(Predefined),
-    User { commutative: bool, function: Arc<UserFunction> },
+    User(Arc<User>),
+}
+
+struct User {
+    commutative: bool,
+    function: Box<dyn Fn(*const u8, *mut u8, usize) + Send + Sync>,
 }
 
 impl Op {
@@ -39,14 +43,14 @@ impl Op {
         commutative: bool,
         function: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'static,
     ) -> Self {
-        Self(Kind::User { commutative, function: Arc::new(function) })
+        Self(Kind::User(Arc::new(User { commutative, function: Box::new(function) })))
     }
 
     #[inline]
     pub fn is_commutative(&self) -> bool {
-        match self.0 {
+        match &self.0 {
             Kind::Predefined(operation) => operation.is_commutative(),
-            Kind::User { commutative, .. } => commutative,
+            Kind::User(user) => user.commutative,
         }
     }
 }
@@ -59,7 +63,8 @@ impl From<Predefined> for Op {
 
 /// Sets `inout = input op inout`.
 pub fn reduce_local(input: Buffer, inout: Buffer, datatype: &Datatype, op: &Op) -> Result<()> {
-    let reducer = Reducer::new(op, datatype)?;
+    // SAFETY: both outlive it.
+    let reducer = unsafe { Reducer::new(op, datatype) }?;
     if input.len() != inout.len() || !input.len().is_multiple_of(reducer.unit) {
         return Err(Error::new(Class::Count, "the two buffers do not hold the same number of elements"));
     }
@@ -67,26 +72,33 @@ pub fn reduce_local(input: Buffer, inout: Buffer, datatype: &Datatype, op: &Op) 
 }
 
 /// An operation bound to a datatype.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Reducer {
     function: Function,
     /// What the function takes arrays of.
-    element: Datatype,
+    element: Unowned,
     /// An element's packed size, or 1 if it is empty.
     pub unit: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 enum Function {
     Kernel(Kernel),
-    User(Arc<UserFunction>),
+    User(NonNull<User>),
 }
 
+// SAFETY: the pointer stands for a `&User`.
+unsafe impl Send for Function {}
+// SAFETY: as above.
+unsafe impl Sync for Function {}
+
 impl Reducer {
-    #[inline]
-    pub fn new(op: &Op, datatype: &Datatype) -> Result<Self> {
+    /// # Safety
+    /// The operation and the datatype, or clones of them, outlive every use of the result.
+    #[inline(always)]
+    pub unsafe fn new(op: &Op, datatype: &Datatype) -> Result<Self> {
         let (function, element) = match &op.0 {
-            Kind::User { function, .. } => (Function::User(function.clone()), datatype),
+            Kind::User(user) => (Function::User(NonNull::from(&**user)), datatype),
             &Kind::Predefined(operation) => {
                 let basic = datatype.named().or_else(|| datatype.uniform());
                 let accumulates = matches!(operation, Predefined::Replace | Predefined::NoOp);
@@ -98,7 +110,13 @@ impl Reducer {
                 }
             }
         };
-        Ok(Self { function, unit: element.size().max(1), element: element.clone() })
+        // SAFETY: promised by the caller.
+        Ok(Self { function, unit: element.size().max(1), element: unsafe { element.unowned() } })
+    }
+
+    /// The datatype that it depends on, unless that lasts for ever.
+    pub fn derived(&self) -> Option<&Datatype> {
+        self.element.named().is_none().then_some(&self.element)
     }
 
     #[inline]
@@ -107,10 +125,10 @@ impl Reducer {
     }
 
     /// The kernel and its count, if one can run straight on `len` packed bytes.
-    #[inline]
+    #[inline(always)]
     pub fn kernel_for(&self, len: usize) -> Option<(Kernel, usize)> {
         let Function::Kernel(kernel) = self.function else { return None };
-        let count = len / self.unit;
+        let count = if len == self.unit { 1 } else { len / self.unit };
         (self.element.contiguous(count) == Some(0)).then_some((kernel, count))
     }
 
@@ -149,7 +167,8 @@ impl Reducer {
         match &self.function {
             // SAFETY: both arrays hold `count` elements, and they do not overlap.
             Function::Kernel(kernel) => unsafe { kernel(left_at, inout, inout, count) },
-            Function::User(function) => function(left_at, inout, count),
+            // SAFETY: the reducer's maker keeps it alive.
+            Function::User(user) => (unsafe { user.as_ref() }.function)(left_at, inout, count),
         }
         staged.inspect(|staged| staged.copy_to(out));
         Ok(())

@@ -189,7 +189,7 @@ impl<'a> Planner<'a> {
         // Short posts let a reader start while the writer goes on, but only if it has a core to start on.
         let post = match self.node.reach {
             Reach::Crowded => LONGEST_POST,
-            _ => (len * cells / 4).clamp(8 << 10, LONGEST_POST),
+            _ => (len * cells / 8).clamp(16 << 10, LONGEST_POST),
         };
         let width = (post / cells / 64).max(1) * 64;
         self.windows(len, width).map(|window| Round { number: self.round(), window }).collect()

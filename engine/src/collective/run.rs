@@ -1,12 +1,13 @@
 //! The three forms of a collective, all of which run the same schedules.
 
+use std::borrow::Borrow;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::call::{Call, Lists, OwnedLists};
+use super::call::{Call, Kept, Lists};
 use super::execute::{Cursor, Executor, Pause};
 use super::meeting::Meeting;
-use super::op::{Line, grow};
+use super::op::{Line, Op, grow};
 use super::shape::{Operation, Shape};
 use super::team::Reach;
 use super::venue::{Plan, Seating, State, Venue};
@@ -16,14 +17,11 @@ use crate::{Buffer, Comm, Lane, Request, Result, Step, Task};
 pub const SEGMENT: usize = 4 << 20;
 
 /// Scratch memory up to this size stays with its plan. Larger needs share one block per thread.
-const PLAN_SCRATCH: usize = 4 << 10;
+pub const PLAN_SCRATCH: usize = 8 << 10;
 const SPARE_SCRATCH: usize = 8 * SEGMENT;
 
 /// How many calls go by messages before boards are worth setting up.
 const PATIENCE: u32 = 2;
-
-/// How many times a blocking call looks for a post before it attends to other work: a microsecond or two.
-const SPINS: u32 = 64;
 
 thread_local! {
     static SPARE: Cell<Vec<Line>> = Cell::default();
@@ -35,11 +33,12 @@ pub struct Collective<'a> {
     pub(super) comm: &'a Comm,
     pub(super) call: Call,
     pub(super) lists: Lists<'a>,
+    pub(super) op: Option<&'a Op>,
 }
 
 impl Collective<'_> {
     /// Returns when this rank's part is done.
-    #[inline]
+    #[inline(always)]
     pub fn run(self) -> Result<()> {
         run(&self)
     }
@@ -51,40 +50,69 @@ impl Collective<'_> {
 
     /// Starts the call, which keeps `memory` alive until it is done.
     pub(crate) fn start_owning(self, memory: impl Send + 'static) -> Result<Request> {
-        let (venue, lists) = (self.comm.venue().clone(), Arc::new(OwnedLists::new(self.lists)));
-        let task = Started { venue, call: self.call, lists, run: Run::default(), _memory: memory };
+        let (venue, kept) = (self.comm.venue().clone(), Kept::new(&self.call, self.lists, self.op));
+        let task = Started { venue, call: self.call, kept, run: Run::default(), _memory: memory };
         self.comm.engine().lock().spawn(self.comm.context(), Box::new(task))
     }
 
     /// Returns an inactive request that runs the call each time it is started.
     pub fn persist(self) -> Result<Request> {
         let (series, context) = (self.comm.venue(), self.comm.context());
-        let (call, lists) = (self.call, Arc::new(OwnedLists::new(self.lists)));
+        let (call, kept) = (self.call, Arc::new(Kept::new(&self.call, self.lists, self.op)));
         let mut lane = self.comm.engine().lock();
         // SAFETY: the lane is locked.
         let venue = Arc::new(series.for_persistent_request(unsafe { series.state() }));
         lane.persist(Box::new(move |lane| {
-            let (venue, call, lists) = (venue.clone(), call.clone(), lists.clone());
-            lane.spawn(context, Box::new(Started { venue, call, lists, run: Run::default(), _memory: () }))
+            let (venue, kept) = (venue.clone(), kept.clone());
+            lane.spawn(context, Box::new(Started { venue, call, kept, run: Run::default(), _memory: () }))
         }))
     }
 }
 
-fn run(Collective { comm, call, lists }: &Collective) -> Result<()> {
+/// A call that finds the boards free and its schedule written tries to get through it at once.
+#[inline(never)]
+fn run(collective @ Collective { comm, call, lists, .. }: &Collective) -> Result<()> {
     let (venue, engine) = (comm.venue(), comm.engine());
-    let mut run = Run::default();
-    let mut lane = engine.lock();
-    if lane.may_hurry() {
-        run.spins = if engine.crowded() { 0 } else { SPINS };
-        if let Step::Done(result) = run.advance(venue, call, *lists, &mut lane) {
-            return result;
-        }
-        run.spins = 0;
+    let Some(mut lane) = engine.try_biased() else { return wait(collective, Run::default()) };
+    // SAFETY: the lane is locked, and nothing below comes back to the venue.
+    let state = unsafe { venue.state() };
+    let ticket = state.tickets;
+    let Some((boards, plan)) = state.ready_plan(&call.shape, lists).filter(|_| lane.may_hurry()) else {
         drop(lane);
-    } else {
-        drop(lane);
-        engine.test_once(|_| Some(()));
+        return wait(collective, Run::default());
+    };
+    let mut cursor = Cursor::default();
+    let mut executor = Executor {
+        lane: &mut lane,
+        boards: Some(boards),
+        call,
+        lists,
+        shift: 0,
+        scratch: plan.scratch.as_mut_ptr().cast(),
+        context: venue.site.context,
+        tag: venue.tag(ticket),
+        rank: venue.site.rank,
+        requests: &mut plan.requests,
+        cursor: &mut cursor,
+        lingering: Some(engine),
+    };
+    if let Pause::Finished = executor.run(&plan.schedule) {
+        boards.pass(plan.schedule.rounds);
+        (state.tickets, state.turn) = (ticket + 1, ticket + 1);
+        return cursor.error.map_or(Ok(()), Err);
     }
+    let (node, scratch) = (plan.node, plan.scratch.as_mut_ptr().expose_provenance());
+    let plan = Some(state.take_plan(&venue.site, &call.shape, *lists, node));
+    state.tickets += 1;
+    drop(lane);
+    wait(collective, Run { ticket: Some(ticket), node: Some(node), plan, scratch, cursor, ..Run::default() })
+}
+
+#[inline(never)]
+fn wait(Collective { comm, call, lists, .. }: &Collective, mut run: Run) -> Result<()> {
+    let (venue, engine) = (comm.venue(), comm.engine());
+    // A rank that never has to wait here must still serve the rest of its traffic.
+    engine.test_once(|_| Some(()));
     loop {
         let advance = |lane: &mut Lane| match run.advance(venue, call, *lists, lane) {
             Step::Idle => None,
@@ -101,17 +129,17 @@ fn run(Collective { comm, call, lists }: &Collective) -> Result<()> {
     }
 }
 
-struct Started<Memory> {
+struct Started<Keeping, Memory> {
     venue: Arc<Venue>,
     call: Call,
-    lists: Arc<OwnedLists>,
+    kept: Keeping,
     run: Run,
     _memory: Memory,
 }
 
-impl<Memory: Send> Task for Started<Memory> {
+impl<Keeping: Borrow<Kept> + Send, Memory: Send> Task for Started<Keeping, Memory> {
     fn advance(&mut self, lane: &mut Lane) -> Step {
-        self.run.advance(&self.venue, &self.call, self.lists.borrow(), lane)
+        self.run.advance(&self.venue, &self.call, self.kept.borrow().lists(), lane)
     }
 
     fn call_user(&mut self) {
@@ -130,7 +158,6 @@ struct Run {
     /// The bytes in the segments that are done.
     shift: usize,
     cursor: Cursor,
-    spins: u32,
     for_user: Option<Box<[Buffer; 3]>>,
 }
 
@@ -190,7 +217,7 @@ impl Run {
                 lane,
                 boards: if let Seating::Seated(seat) = &mut state.seating { seat.boards() } else { None },
                 call,
-                lists,
+                lists: &lists,
                 shift: self.shift,
                 scratch: std::ptr::with_exposed_provenance_mut(self.scratch),
                 context: site.context,
@@ -198,7 +225,7 @@ impl Run {
                 rank: site.rank,
                 requests: &mut plan.requests,
                 cursor: &mut self.cursor,
-                spins: self.spins,
+                lingering: None,
             };
             match executor.run(&plan.schedule) {
                 Pause::Stuck => {

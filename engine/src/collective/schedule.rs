@@ -99,7 +99,7 @@ impl Readers {
         self.count as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn iter(self, size: usize) -> impl Iterator<Item = usize> {
         let mut next = self.first as usize;
         (0..self.count).map(move |_| {

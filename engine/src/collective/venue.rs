@@ -4,10 +4,12 @@ use std::cell::UnsafeCell;
 use std::sync::{Arc, Mutex};
 
 use super::algorithm;
+use super::board::Boards;
 use super::call::Lists;
 use super::meeting::{Meeting, Pool, Seat};
 use super::op::Line;
 use super::planner::Planner;
+use super::run::PLAN_SCRATCH;
 use super::schedule::Schedule;
 use super::shape::{Lengths, Root, Shape};
 use super::table::Table;
@@ -15,7 +17,7 @@ use super::team::{Layout, Neighbours, Reach};
 use crate::{Ranks, Request, Result};
 
 /// How many schedules a venue keeps.
-const PLANS: usize = 32;
+const PLANS: usize = 64;
 
 /// A communicator's calls take tags below this, and its persistent requests those from it up.
 const PERSISTENT_TAGS: u32 = 1 << 30;
@@ -77,6 +79,7 @@ pub(super) struct State {
 }
 
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and every call reads it")]
 pub(super) enum Seating {
     #[default]
     Unasked,
@@ -88,7 +91,7 @@ pub(super) enum Seating {
 /// A schedule, what it was written for, and the memory that running it takes.
 pub(super) struct Plan {
     shape: Shape,
-    node: Reach,
+    pub node: Reach,
     lengths: Lengths,
     pub schedule: Schedule,
     pub requests: Vec<Request>,
@@ -133,6 +136,19 @@ impl Venue {
 }
 
 impl State {
+    /// The boards and the plan for a call, if no other call is using the first and the second is ready to run.
+    #[inline(always)]
+    pub fn ready_plan(&mut self, shape: &Shape, lists: &Lists) -> Option<(&mut Boards, &mut Plan)> {
+        let Seating::Seated(seat) = &mut self.seating else { return None };
+        let plan = self.plans.get_mut(place_of(shape))?.as_deref_mut()?;
+        let is_ready = self.turn == self.tickets
+            && plan.shape == *shape
+            && plan.node == seat.reach
+            && plan.schedule.scratch <= PLAN_SCRATCH
+            && lists.have(&plan.lengths);
+        is_ready.then_some((seat.boards()?, plan))
+    }
+
     /// Lends the plan for a call, writing it only if it is not the last one kept in its place.
     #[inline]
     pub fn take_plan(&mut self, site: &Site, shape: &Shape, lists: Lists, node: Reach) -> Box<Plan> {

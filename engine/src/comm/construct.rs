@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use super::{Comm, Group, Id, Members, Topology};
-use crate::collective::{Collective, Root, source, target};
-use crate::{Buffer, Class, Error, Request, Result};
+use crate::collective::{Collective, Root};
+use crate::{Class, Error, Loan, Request, Result};
 
 /// A duplicate that is still being made.
 pub struct PendingComm {
@@ -33,7 +33,7 @@ impl Comm {
     pub fn start_duplicate(&self) -> Result<(PendingComm, Request)> {
         let id = Arc::new(AtomicU64::new(Id::fresh(self.engine()).0));
         // SAFETY: the call keeps the word alive, and nothing reads it until the request completes.
-        let word = unsafe { Buffer::bytes(id.as_ptr().cast_const().cast(), size_of::<u64>()) };
+        let word = unsafe { Loan::bytes(id.as_ptr().cast_const().cast(), size_of::<u64>()) };
         let request =
             Collective::broadcast(self.whole(), Some(word), Root::Rank(0))?.start_owning(id.clone())?;
         Ok((PendingComm { original: self.clone(), id }, request))
@@ -45,7 +45,8 @@ impl Comm {
         let whole = self.whole();
         let mine: Entry = [colour.map_or(-1, i64::from), key.into(), Id::fresh(self.engine()).0 as i64];
         let mut entries = vec![Entry::default(); whole.size()];
-        Collective::allgather(whole, Some(source(&mine)), target(entries.as_flattened_mut()))?.run()?;
+        Collective::allgather(whole, Some(Loan::reading(&mine)), Loan::writing(entries.as_flattened_mut()))?
+            .run()?;
         let Some(&[.., id]) = entries.iter().find(|entry| colour.is_some() && entry[0] == mine[0]) else {
             return Ok(None);
         };

@@ -1,8 +1,8 @@
 //! Graphs of ranks, known whole to everyone or in part to each.
 
 use super::{Comm, Group, Topology};
-use crate::collective::{Collective, source, target};
-use crate::{Class, Error, Result};
+use crate::collective::Collective;
+use crate::{Class, Error, Loan, Result};
 
 /// A graph that every rank holds whole.
 #[derive(Debug, Clone)]
@@ -134,8 +134,8 @@ impl Comm {
         let mut lengths = vec![0u64; self.size()];
         self.alltoall(&lists.iter().map(|list| list.len() as u64).collect::<Vec<_>>(), &mut lengths)?;
         let mut received: Vec<_> = lengths.iter().map(|&len| vec![0; len as usize]).collect();
-        let sends: Vec<_> = lists.iter().map(|list| source(list)).collect();
-        let receives: Vec<_> = received.iter_mut().map(|list| target(list)).collect();
+        let sends: Vec<_> = lists.iter().map(|list| Loan::reading(list)).collect();
+        let receives: Vec<_> = received.iter_mut().map(|list| Loan::writing(list)).collect();
         Collective::alltoallv(self, Some(&sends), &receives)?.run()?;
         Ok(received)
     }

@@ -1,8 +1,8 @@
 //! Making and merging intercommunicators.
 
 use super::{Comm, Group, Id, Members};
-use crate::collective::{Collective, source, target};
-use crate::{Buffer, Class, Error, Result};
+use crate::collective::Collective;
+use crate::{Class, Error, Loan, Result};
 
 impl Comm {
     /// Joins this communicator's group to another. Only `leader` needs `bridge`: a communicator that it
@@ -52,8 +52,8 @@ impl Comm {
         let ours: Vec<_> = self.group().world_ranks().collect();
         let partner = 1 - leaders.rank();
         let mut theirs = vec![0u32; headers[2 * partner + 1] as usize];
-        let [mut sends, mut receives] = [(); 2].map(|()| [Buffer::EMPTY, Buffer::EMPTY]);
-        (sends[partner], receives[partner]) = (source(&ours), target(&mut theirs));
+        let [mut sends, mut receives] = [(); 2].map(|()| [Loan::EMPTY, Loan::EMPTY]);
+        (sends[partner], receives[partner]) = (Loan::reading(&ours), Loan::writing(&mut theirs));
         Collective::alltoallv(&leaders, Some(&sends), &receives)?.run()?;
         Ok((Id(headers[0]), theirs))
     }

@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Moves this thread to `cpu` if it is elsewhere and may run there. Its affinity stays as it was.
-#[inline]
+#[inline(never)]
 pub(super) fn return_to(cpu: usize) {
     if sched_getcpu() != cpu && LAST_MOVE.get().is_none_or(|last| last.elapsed() >= BETWEEN_MOVES) {
         LAST_MOVE.set(Some(Instant::now()));

@@ -12,8 +12,8 @@ mod wait;
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -38,6 +38,7 @@ pub struct Engine {
     spins: u32,
     crowded: bool,
     home: Option<usize>,
+    yields: AtomicU8,
     stopping: AtomicBool,
     background: Mutex<Option<(Arc<Bell>, JoinHandle<()>)>>,
     descriptors: Vec<RawFd>,
@@ -81,6 +82,7 @@ impl Engine {
             spins: wait::spins(opened.crowded),
             crowded: opened.crowded,
             home: opened.home,
+            yields: AtomicU8::new(0),
             stopping: AtomicBool::new(false),
             background: Mutex::new(None),
             alarm: opened.alarm,

@@ -108,11 +108,33 @@ impl Engine {
         self.lock()
     }
 
+    /// Passes a moment, with the lock held, for a blocking call that waits on shared memory alone. Returns
+    /// `false` once the call has had its `tries`, and must wait in the ordinary way.
+    #[inline(always)]
+    pub(crate) fn linger(&self, tries: &mut u32) -> bool {
+        const LINGERING_SPINS: u32 = 64;
+        const LINGERING_YIELDS: u32 = 4;
+        *tries += 1;
+        if !self.crowded() {
+            std::hint::spin_loop();
+            return *tries <= LINGERING_SPINS;
+        }
+        let goes_on = *tries <= LINGERING_YIELDS && !self.station.is_wanted();
+        if goes_on {
+            self.give_way();
+        }
+        goes_on
+    }
+
+    /// Inline, since after a switch of tasks every return that leads back to the caller is mispredicted.
+    #[inline(always)]
     fn give_way(&self) {
-        if let Some(cpu) = self.home {
+        let yields = self.yields.load(Relaxed).wrapping_add(1);
+        self.yields.store(yields, Relaxed);
+        if let Some(cpu) = self.home.filter(|_| yields.is_multiple_of(8)) {
             super::home::return_to(cpu);
         }
-        std::thread::yield_now();
+        rustix::thread::sched_yield();
     }
 
     #[inline(never)]

@@ -3,10 +3,10 @@
 
 use crate::argument::Numbers;
 
-use crate::data::{Blocks, Operands, Side};
+use crate::data::{Blocks, List, Operands, Side};
 use crate::failure::Outcome;
 use crate::{Abi, Arg, Calls, requests};
-use weft::{Buffer, Class, Collective, Comm, Root};
+use weft::{Collective, Comm, Loan, Root};
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -36,72 +36,92 @@ fn is_root(comm: &Comm, root: Root) -> bool {
 
 /// The buffer with a rank's own block in a rooted collective, if it has one. Only a root's can be in place.
 #[inline(always)]
-fn own<A: Abi>(side: &Side<A>, comm: &Comm, root: Root) -> Outcome<Option<Buffer>> {
+fn own<A: Abi>(side: &Side<A>, comm: &Comm, root: Root) -> Outcome<Option<Loan>> {
     match root {
         Root::Rank(_) if is_root(comm, root) => side.unless_in_place(),
-        Root::Rank(_) => side.buffer().map(Some),
+        Root::Rank(_) => side.loan().map(Some),
         Root::Here | Root::Idle => Ok(None),
     }
 }
 
 #[inline(always)]
-fn at_root<A: Abi>(side: &Side<A>, comm: &Comm, root: Root) -> Outcome<Option<Buffer>> {
-    if is_root(comm, root) { side.times(comm.peer_count())?.buffer().map(Some) } else { Ok(None) }
+fn at_root<A: Abi>(side: &Side<A>, comm: &Comm, root: Root) -> Outcome<Option<Loan>> {
+    if is_root(comm, root) { side.times(comm.peer_count())?.loan().map(Some) } else { Ok(None) }
 }
 
-fn blocks_at_root<A: Abi>(blocks: &Blocks<A>, comm: &Comm, root: Root) -> Outcome<Vec<Buffer>> {
-    if is_root(comm, root) { blocks.buffers(comm.peer_count()) } else { Ok(Vec::new()) }
+#[inline(always)]
+fn blocks_at_root<'a, A: Abi>(
+    blocks: &Blocks<A>,
+    comm: &Comm,
+    root: Root,
+    list: &'a mut List,
+) -> Outcome<&'a [Loan]> {
+    if is_root(comm, root) { blocks.buffers(comm.peer_count(), list) } else { Ok(&[]) }
 }
 
 impl<A: Abi> Calls<A> {
-    #[inline]
+    #[inline(always)]
     pub fn barrier(comm: &Comm, form: Form) -> Begun {
         form.begin(Collective::barrier(comm)?)
     }
 
+    #[inline(always)]
     pub fn bcast(data: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
-        let buffer = if root == Root::Idle { None } else { Some(data.buffer()?) };
+        let buffer = if root == Root::Idle { None } else { Some(data.loan()?) };
         form.begin(Collective::broadcast(comm, buffer, root)?)
     }
 
+    #[inline(always)]
     pub fn gather(send: Side<A>, receive: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
         form.begin(Collective::gather(comm, own(&send, comm, root)?, at_root(&receive, comm, root)?, root)?)
     }
 
+    #[inline(always)]
     pub fn gatherv(send: Side<A>, receive: Blocks<A>, root: Root, comm: &Comm, form: Form) -> Begun {
-        let receive = blocks_at_root(&receive, comm, root)?;
-        form.begin(Collective::gatherv(comm, own(&send, comm, root)?, &receive, root)?)
+        let list = &mut List::new();
+        let receive = blocks_at_root(&receive, comm, root, list)?;
+        form.begin(Collective::gatherv(comm, own(&send, comm, root)?, receive, root)?)
     }
 
+    #[inline(always)]
     pub fn scatter(send: Side<A>, receive: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
         form.begin(Collective::scatter(comm, at_root(&send, comm, root)?, own(&receive, comm, root)?, root)?)
     }
 
+    #[inline(always)]
     pub fn scatterv(send: Blocks<A>, receive: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
-        let send = blocks_at_root(&send, comm, root)?;
-        form.begin(Collective::scatterv(comm, &send, own(&receive, comm, root)?, root)?)
+        let list = &mut List::new();
+        let send = blocks_at_root(&send, comm, root, list)?;
+        form.begin(Collective::scatterv(comm, send, own(&receive, comm, root)?, root)?)
     }
 
+    #[inline(always)]
     pub fn allgather(send: Side<A>, receive: Side<A>, comm: &Comm, form: Form) -> Begun {
-        let receive = receive.times(comm.peer_count())?.buffer()?;
+        let receive = receive.times(comm.peer_count())?.loan()?;
         form.begin(Collective::allgather(comm, send.unless_in_place()?, receive)?)
     }
 
+    #[inline(always)]
     pub fn allgatherv(send: Side<A>, receive: Blocks<A>, comm: &Comm, form: Form) -> Begun {
-        let receive = receive.buffers(comm.peer_count())?;
-        form.begin(Collective::allgatherv(comm, send.unless_in_place()?, &receive)?)
+        let list = &mut List::new();
+        let receive = receive.buffers(comm.peer_count(), list)?;
+        form.begin(Collective::allgatherv(comm, send.unless_in_place()?, receive)?)
     }
 
+    #[inline(always)]
     pub fn alltoall(send: Side<A>, receive: Side<A>, comm: &Comm, form: Form) -> Begun {
-        let send = if send.is_in_place() { None } else { Some(send.times(comm.peer_count())?.buffer()?) };
-        form.begin(Collective::alltoall(comm, send, receive.times(comm.peer_count())?.buffer()?)?)
+        let send = if send.is_in_place() { None } else { Some(send.times(comm.peer_count())?.loan()?) };
+        form.begin(Collective::alltoall(comm, send, receive.times(comm.peer_count())?.loan()?)?)
     }
 
+    #[inline(always)]
     pub fn alltoallv(send: Blocks<A>, receive: Blocks<A>, comm: &Comm, form: Form) -> Begun {
-        let (send, receive) = (send.unless_in_place(comm.peer_count())?, receive.buffers(comm.peer_count())?);
-        form.begin(Collective::alltoallv(comm, send.as_deref(), &receive)?)
+        let (peers, sends, receives) = (comm.peer_count(), &mut List::new(), &mut List::new());
+        let (send, receive) = (send.unless_in_place(peers, sends)?, receive.buffers(peers, receives)?);
+        form.begin(Collective::alltoallv(comm, send, receive)?)
     }
 
+    #[inline(always)]
     pub fn reduce(operands: Operands<A>, root: Root, comm: &Comm, form: Form) -> Begun {
         if root == Root::Idle {
             let nothing = weft_datatype::Datatype::basic(weft_datatype::Basic::Byte);
@@ -109,31 +129,35 @@ impl<A: Abi> Calls<A> {
         }
         let (datatype, op) = Self::operation(&operands)?;
         let (send, receive) = match root {
-            Root::Here => (None, Some(operands.receive.buffer()?)),
+            Root::Here => (None, Some(operands.receive.loan()?)),
             _ if is_root(comm, root) => operands.buffers().map(|(send, receive)| (send, Some(receive)))?,
-            _ => (Some(operands.send.buffer()?), None),
+            _ => (Some(operands.send.loan()?), None),
         };
         form.begin(Collective::reduce(comm, send, receive, datatype, &op, root)?)
     }
 
+    #[inline(always)]
     pub fn allreduce(operands: Operands<A>, comm: &Comm, form: Form) -> Begun {
         let ((send, receive), (datatype, op)) = (operands.buffers()?, Self::operation(&operands)?);
         form.begin(Collective::allreduce(comm, send, receive, datatype, &op)?)
     }
 
+    #[inline(always)]
     pub fn scan(operands: Operands<A>, comm: &Comm, form: Form) -> Begun {
         let ((send, receive), (datatype, op)) = (operands.buffers()?, Self::operation(&operands)?);
         form.begin(Collective::scan(comm, send, receive, datatype, &op)?)
     }
 
+    #[inline(always)]
     pub fn exscan(operands: Operands<A>, comm: &Comm, form: Form) -> Begun {
         let only_sends = comm.rank() == 0 && !operands.send.is_in_place();
         let (send, receive) =
-            if only_sends { (Some(operands.send.buffer()?), Buffer::EMPTY) } else { operands.buffers()? };
+            if only_sends { (Some(operands.send.loan()?), Loan::EMPTY) } else { operands.buffers()? };
         let (datatype, op) = Self::operation(&operands)?;
         form.begin(Collective::exscan(comm, send, receive, datatype, &op)?)
     }
 
+    #[inline(always)]
     pub fn reduce_scatter_block(mut operands: Operands<A>, comm: &Comm, form: Form) -> Begun {
         let whole = operands.whole_input();
         *whole = whole.times(comm.size())?;
@@ -141,37 +165,51 @@ impl<A: Abi> Calls<A> {
         form.begin(Collective::reduce_scatter_block(comm, send, receive, datatype, &op)?)
     }
 
+    #[inline(always)]
     pub fn reduce_scatter((mut operands, counts): (Operands<A>, Numbers), comm: &Comm, form: Form) -> Begun {
-        let counts: Vec<usize> = counts.naturals(comm.size(), Class::Count)?;
+        let list = &mut smallvec::SmallVec::<[usize; 16]>::new();
+        counts.expect(comm.size())?;
+        for rank in 0..comm.size() {
+            list.push(counts.count(rank)?);
+        }
+        let counts = &list[..];
         let all = counts.iter().fold(0_i64, |all, &count| all.saturating_add(count as i64));
         operands.receive.count.value = counts[comm.rank()] as i64;
         operands.whole_input().count = Arg::new(&"the sum of recvcounts", all);
         let ((send, receive), (datatype, op)) = (operands.buffers()?, Self::operation(&operands)?);
-        form.begin(Collective::reduce_scatter(comm, send, receive, &counts, datatype, &op)?)
+        form.begin(Collective::reduce_scatter(comm, send, receive, counts, datatype, &op)?)
     }
 
+    #[inline(always)]
     pub fn neighbor_allgather(send: Side<A>, receive: Side<A>, comm: &Comm, form: Form) -> Begun {
         let (sources, _) = comm.degrees()?;
-        form.begin(Collective::neighbor_allgather(comm, send.buffer()?, receive.times(sources)?.buffer()?)?)
+        form.begin(Collective::neighbor_allgather(comm, send.loan()?, receive.times(sources)?.loan()?)?)
     }
 
+    #[inline(always)]
     pub fn neighbor_allgatherv(send: Side<A>, receive: Blocks<A>, comm: &Comm, form: Form) -> Begun {
         let (sources, _) = comm.degrees()?;
-        form.begin(Collective::neighbor_allgatherv(comm, send.buffer()?, &receive.buffers(sources)?)?)
+        form.begin(Collective::neighbor_allgatherv(
+            comm,
+            send.loan()?,
+            receive.buffers(sources, &mut List::new())?,
+        )?)
     }
 
+    #[inline(always)]
     pub fn neighbor_alltoall(send: Side<A>, receive: Side<A>, comm: &Comm, form: Form) -> Begun {
         let (sources, destinations) = comm.degrees()?;
-        let (send, receive) = (send.times(destinations)?.buffer()?, receive.times(sources)?.buffer()?);
+        let (send, receive) = (send.times(destinations)?.loan()?, receive.times(sources)?.loan()?);
         form.begin(Collective::neighbor_alltoall(comm, send, receive)?)
     }
 
+    #[inline(always)]
     pub fn neighbor_alltoallv(send: Blocks<A>, receive: Blocks<A>, comm: &Comm, form: Form) -> Begun {
         let (sources, destinations) = comm.degrees()?;
         form.begin(Collective::neighbor_alltoallv(
             comm,
-            &send.buffers(destinations)?,
-            &receive.buffers(sources)?,
+            send.buffers(destinations, &mut List::new())?,
+            receive.buffers(sources, &mut List::new())?,
         )?)
     }
 }

@@ -64,7 +64,7 @@ impl<A: Abi> Calls<A> {
     pub fn reduce_local(operands: Operands<A>) -> Outcome {
         let (datatype, op) = Self::operation(&operands)?;
         let (_, inout) = operands.buffers()?;
-        Ok(weft::reduce_local(operands.send.buffer()?, inout, datatype, &op)?)
+        Ok(weft::reduce_local(operands.send.buffer()?, inout.keep(), datatype, &op)?)
     }
 
     #[inline(always)]

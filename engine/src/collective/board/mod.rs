@@ -270,7 +270,9 @@ impl Boards {
                 }
             }
         }
-        readers.iter(self.members.len()).for_each(|reader| nudge(self.members[reader].rank));
+        for reader in readers.iter(self.members.len()) {
+            nudge(self.members[reader].rank);
+        }
     }
 
     /// Looks for a post, which stays until this member releases its round.
