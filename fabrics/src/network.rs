@@ -181,6 +181,12 @@ impl Network {
         self.shm.as_ref().is_some_and(|shm| shm.is_linked(peer)) && crate::shm::heap::locate(memory).is_some()
     }
 
+    /// Whether the next long packet to `peer` will be written to memory that another core read last.
+    #[inline]
+    pub fn lends_cold_slot(&self, peer: Rank) -> bool {
+        self.shm.as_ref().is_some_and(|shm| shm.is_linked(peer) && !shm.has_tray())
+    }
+
     /// Maps memory that a node peer got from [`crate::shm::heap::allocate_shared`].
     pub fn map_shared(&mut self, peer: Rank, offset: u64, len: usize) -> Option<NonNull<u8>> {
         self.shm.as_mut()?.map(peer, offset, len)

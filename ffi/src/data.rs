@@ -67,18 +67,13 @@ impl<A: Abi> Side<A> {
     #[inline(always)]
     pub(crate) fn loan(&self) -> Outcome<Loan> {
         // SAFETY: the promise made to `new`.
-        unsafe {
-            match datatypes::gapless_size::<A>(self.datatype.value) {
-                Some(size) if (self.count.value as u64) < 1 << 55 && is_ordinary(self.base.value) => {
-                    Ok(Loan::bytes(self.base.value, self.count.value as usize * size))
-                }
-                _ => {
-                    let Elements { base, count, datatype, .. } =
-                        any_elements::<A>(self.base, self.count, self.datatype)?;
-                    Ok(Loan::typed(base, count, datatype)?)
-                }
-            }
+        if let Some(loan) = unsafe { plain_loan::<A>(self.base.value, self.count.value, self.datatype.value) }
+        {
+            return Ok(loan);
         }
+        let Elements { base, count, datatype, .. } = any_elements::<A>(self.base, self.count, self.datatype)?;
+        // SAFETY: as above.
+        Ok(unsafe { Loan::typed(base, count, datatype) }?)
     }
 
     /// As many times the elements: one block for each of `blocks` ranks.
@@ -102,12 +97,18 @@ impl<A: Abi> Side<A> {
 /// As for `Side::new`.
 #[inline(always)]
 pub(crate) unsafe fn plain_buffer<A: Abi>(base: *mut u8, count: i64, datatype: i32) -> Option<Buffer> {
+    // SAFETY: the caller's promise.
+    unsafe { plain_loan::<A>(base, count, datatype) }.map(Loan::keep)
+}
+
+#[inline(always)]
+unsafe fn plain_loan<A: Abi>(base: *mut u8, count: i64, datatype: i32) -> Option<Loan> {
     /// So few elements of a predefined type cannot overflow.
     const FEW: u64 = 1 << 55;
     let size = datatypes::gapless_size::<A>(datatype)?;
     // SAFETY: the caller's promise.
     ((count as u64) < FEW && (is_ordinary(base) || count == 0))
-        .then(|| unsafe { Buffer::bytes(base, count as usize * size) })
+        .then(|| unsafe { Loan::bytes(base, count as usize * size) })
 }
 
 #[inline(never)]

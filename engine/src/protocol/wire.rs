@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use bytemuck::{Pod, Zeroable};
 use weft_fabrics::{Network, PACKET_HEADER, Rank, Region};
 
-use crate::buffer::View;
+use crate::buffer::{SHORTEST_HANDED_OVER, View};
 use crate::{Envelope, Request};
 
 pub type Kind = i32;
@@ -134,7 +134,25 @@ pub fn send_with<T: Pod>(
     part: (View<'_>, usize, usize),
     more: bool,
 ) -> bool {
+    if part.0.scatter.is_some() && part.2 >= SHORTEST_HANDED_OVER && network.lends_cold_slot(peer) {
+        return hand_over(network, peer, head, part, more);
+    }
     network.send(peer, size_of::<T>() + part.2, more, filler(head, part))
+}
+
+#[inline(never)]
+fn hand_over<T: Pod>(
+    network: &mut Network,
+    peer: Rank,
+    head: T,
+    (source, offset, len): (View<'_>, usize, usize),
+    more: bool,
+) -> bool {
+    // SAFETY: the fabric lends as many bytes as were asked for, and nothing else uses them.
+    network.send(peer, size_of::<T>() + len, more, |slot| unsafe {
+        source.hand_over(offset, slot.add(size_of::<T>()).as_ptr(), len);
+        slot.cast().write_unaligned(head);
+    })
 }
 
 /// The longest message that [`send_tiny`] takes.

@@ -106,6 +106,10 @@ impl Shm {
         matches!(self.links.get(peer as usize), Some(Some(_)))
     }
 
+    pub(crate) fn has_tray(&self) -> bool {
+        !self.trays.held.is_empty()
+    }
+
     fn link(&mut self, peer: Rank) -> Result<&mut Link, Fault> {
         if !self.is_linked(peer) {
             let elsewhere = |_| Fault::Absent("it shares no memory with this rank".into());
