@@ -25,8 +25,8 @@ pub fn signal(child: Pid, signal: Signal) {
     let _ = killpg(child, signal).or_else(|_| kill(child, signal));
 }
 
-/// This process's children, except those in the session to spare.
-pub fn children(spared_session: Option<Pid>) -> Vec<Pid> {
+/// This process's children, except those in the sessions to spare.
+pub fn children(spared_sessions: &[Pid]) -> Vec<Pid> {
     let us = getpid();
     let child = |entry: std::fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
@@ -34,17 +34,17 @@ pub fn children(spared_session: Option<Pid>) -> Vec<Pid> {
         // The fields follow the program's name, which is in brackets and may hold anything.
         let fields = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
         let field = |index| fields.split_whitespace().nth(index)?.parse().ok().map(Pid::from_raw);
-        (field(1)? == us && Some(field(3)?) != spared_session).then_some(pid)
+        (field(1)? == us && !spared_sessions.contains(&field(3)?)).then_some(pid)
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
 }
 
 /// Kills every descendant: each generation becomes our children as the one before it dies.
 /// Returns how many processes would not die.
-pub fn kill_all(spared_session: Option<Pid>) -> usize {
+pub fn kill_all(spared_sessions: &[Pid], mut ended: impl FnMut(Pid, ExitStatus)) -> usize {
     let deadline = Instant::now() + Duration::from_secs(10);
-    while reap(|_, _| ()) {
-        let children = children(spared_session);
+    while reap(&mut ended) {
+        let children = children(spared_sessions);
         if children.is_empty() || Instant::now() > deadline {
             return children.len();
         }

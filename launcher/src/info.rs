@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use crate::hosts::{self, Cpus, Layout};
 use crate::library;
+use crate::machine::{self, Cpus, Layout, ranges};
 
 pub fn describe() -> Result<String> {
-    let allowed = hosts::allowed_cpus()?;
-    let layout = Layout::discover(&allowed)?;
+    let allowed = machine::allowed_cpus()?;
+    let layout = Layout::discover(&allowed, false)?;
     let prefix = library::prefix()?;
     let installed = |path| match prefix.join(path) {
         path if path.exists() => path.display().to_string(),
@@ -22,7 +22,7 @@ pub fn describe() -> Result<String> {
         ("C compiler", installed("bin/mpicc")),
         ("Header", installed("include/mpi.h")),
         ("Library", installed("lib/libmpi.so.12")),
-        ("Host", hosts::local_name()?),
+        ("Host", machine::name()?),
         ("Usable CPUs", ranges(&allowed)),
         ("Cores", layout.cores.len().to_string()),
         ("Packages", groups(&layout.packages)),
@@ -44,13 +44,4 @@ fn settings() -> String {
     lines.extend(weft_settings::unknown_names().iter().map(|name| weft_settings::warning(name)));
     lines.extend(weft_settings::check().err());
     lines.join("\n")
-}
-
-/// Writes CPUs as the kernel does: `0-3,8`.
-fn ranges(cpus: &Cpus) -> String {
-    let range = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    cpus.chunk_by(|low, high| low + 1 == *high).map(range).collect::<Vec<_>>().join(",")
 }

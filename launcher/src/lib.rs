@@ -1,22 +1,29 @@
 //! Starts, watches and ends the processes of a job.
 //!
-//! `mpiexec` turns its command line (`options`) into a `plan`, with the help of `hosts`, `placement` and
-//! `library`. An `agent` process carries the plan out, and tells the `front` over a `link` what the ranks
-//! print and how the job ended. Each of the two cleans up if the other is killed.
+//! `mpiexec` turns its command line (`options`) into a `job`, and maps its ranks to `hosts`. One `agent` on
+//! each host carries the job out. The agents form a `tree`, whose root tells the `front` what the ranks print
+//! and how the job ended. Whichever of them is killed, the others clean up.
 
 mod agent;
+mod debugger;
 mod family;
 mod front;
 mod hosts;
 pub mod info;
+mod job;
 mod library;
 mod link;
+mod machine;
+mod message;
 mod options;
 mod output;
 mod placement;
-mod plan;
 mod report;
 mod signals;
+mod sinks;
+mod surroundings;
+mod text;
+mod tree;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -28,17 +35,23 @@ pub const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
 
 /// Runs `mpiexec` and returns its exit status. It forks, so the process must have only one thread.
 pub fn mpiexec(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let run = || match options::parse(arguments)? {
+    let mut arguments = arguments.into_iter().peekable();
+    if arguments.next_if(|first| first == tree::AGENT).is_some() {
+        return agent::remote::main(&Vec::from_iter(arguments.map(|word| word.to_string_lossy().into())));
+    }
+    let usage = |error: anyhow::Error| Refusal::usage(format!("{error:#}"));
+    let run = || match options::parse(arguments).map_err(usage)? {
         Request::Help => Ok(io::stdout().write_all(options::HELP.as_bytes()).map(|()| 0)?),
         Request::Version => Ok(writeln!(io::stdout(), "mpiexec ({VERSION})").map(|()| 0)?),
         Request::Run(options) => {
             check_settings()?;
-            front::run(&plan::Plan::new(options)?)
+            let map = hosts::Map::new(&options).map_err(usage)?;
+            front::run(&options, &job::Job::new(&options, &map).map_err(usage)?, map)
         }
     };
     run().unwrap_or_else(|error: anyhow::Error| {
         let _ = io::stderr().write_all(report::line(format_args!("{error:#}")).as_bytes());
-        error.downcast_ref::<Refusal>().map_or(1, |refusal| refusal.status)
+        Refusal::status_of(&error)
     })
 }
 

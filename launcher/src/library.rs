@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache, ReadRef, elf};
 
-pub const NAME: &str = "libmpi.so.12";
+const NAME: &str = "libmpi.so.12";
 pub const FORTRAN_NAME: &str = "libmpifort.so.12";
 const DEBIAN_NAME: &str = "libmpich.so.12";
 
@@ -20,6 +20,11 @@ const DEBIAN_NAME: &str = "libmpich.so.12";
 pub fn prefix() -> Result<PathBuf> {
     let program = std::env::current_exe().context("cannot find where Weft is installed")?;
     Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).into())
+}
+
+/// Where Weft's library should be.
+pub fn path() -> Result<PathBuf> {
+    Ok(prefix()?.join("lib").join(NAME))
 }
 
 /// What a program asks of the dynamic loader.

@@ -1,64 +1,155 @@
-//! What the front and an agent say to each other, over any stream of bytes.
+//! Carries messages over any stream of bytes: each is its length, then its encoding.
 
-use std::io::{self, ErrorKind, Read};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stream {
-    Out,
-    Error,
+use borsh::{BorshDeserialize, BorshSerialize};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::tree::Seal;
+
+/// How much output an agent may send before its parent asks for more. Output therefore never fills a link,
+/// and news of a failure gets through even while no one reads what the job prints.
+pub const WINDOW: u32 = 256 << 10;
+
+/// How much one call reads. It may be less, but is enough to keep a busy link from starving the others.
+const GULP: u64 = 512 << 10;
+
+/// It never blocks, unless a method's name says so.
+pub struct Link {
+    from: File,
+    /// Absent if `from` serves both ways.
+    to: Option<File>,
+    inbox: Vec<u8>,
+    taken: usize,
+    unsent: VecDeque<u8>,
+    pub seal: Option<Seal>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Frame<'a> {
-    /// From the agent: what a rank wrote. No bytes means that it closed the stream.
-    Output { rank: u32, stream: Stream, bytes: &'a [u8] },
-    /// From the agent: lines for standard error.
-    Notice(&'a [u8]),
-    /// The agent's last frame: every process is gone.
-    Finished { status: u8, report: &'a [u8] },
-    /// From the front: pass this signal to the ranks.
-    Forward(i32),
-    /// From the front: pass this signal on, and end the job.
-    Interrupt(i32),
-    /// From the front.
-    TimeIsUp,
+pub fn set_nonblocking(file: impl AsFd) -> io::Result<()> {
+    Ok(fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)?)
 }
 
-/// A frame's kind, a number, and the length of the bytes that follow.
-type Header = [[u8; 4]; 3];
+fn frame(message: &impl BorshSerialize, seal: Option<&mut Seal>) -> Vec<u8> {
+    let mut body = borsh::to_vec(message).expect("a vector takes any bytes");
+    if let Some(seal) = seal {
+        seal.close(&mut body);
+    }
+    body.splice(..0, (body.len() as u32).to_le_bytes());
+    body
+}
 
-impl<'a> Frame<'a> {
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        let (kind, number, bytes): (u32, u32, &[u8]) = match *self {
-            Self::Output { rank, stream: Stream::Out, bytes } => (0, rank, bytes),
-            Self::Output { rank, stream: Stream::Error, bytes } => (1, rank, bytes),
-            Self::Notice(text) => (2, 0, text),
-            Self::Finished { status, report } => (3, status.into(), report),
-            Self::Forward(signal) => (4, signal as u32, &[]),
-            Self::Interrupt(signal) => (5, signal as u32, &[]),
-            Self::TimeIsUp => (6, 0, &[]),
-        };
-        let header: Header = [kind, number, bytes.len() as u32].map(u32::to_le_bytes);
-        out.extend(header.as_flattened());
-        out.extend(bytes);
+impl Link {
+    pub fn over(socket: impl Into<OwnedFd>) -> io::Result<Self> {
+        let from = File::from(socket.into());
+        set_nonblocking(&from)?;
+        Ok(Self { from, to: None, inbox: Vec::new(), taken: 0, unsent: VecDeque::new(), seal: None })
     }
 
-    /// Waits for a whole frame, whose bytes it keeps in `buffer`.
-    pub fn read(mut from: impl Read, buffer: &'a mut Vec<u8>) -> io::Result<Self> {
-        let mut header = Header::default();
-        from.read_exact(header.as_flattened_mut())?;
-        let [kind, number, length] = header.map(u32::from_le_bytes);
-        buffer.resize(length as usize, 0);
-        from.read_exact(buffer)?;
-        Ok(match kind {
-            0 => Self::Output { rank: number, stream: Stream::Out, bytes: buffer },
-            1 => Self::Output { rank: number, stream: Stream::Error, bytes: buffer },
-            2 => Self::Notice(buffer),
-            3 => Self::Finished { status: number as u8, report: buffer },
-            4 => Self::Forward(number as i32),
-            5 => Self::Interrupt(number as i32),
-            6 => Self::TimeIsUp,
-            _ => return Err(ErrorKind::InvalidData.into()),
-        })
+    pub fn over_pipes(from: OwnedFd, to: OwnedFd) -> io::Result<Self> {
+        set_nonblocking(&to)?;
+        Ok(Self { to: Some(to.into()), ..Self::over(from)? })
+    }
+
+    pub fn input(&self) -> BorrowedFd<'_> {
+        self.from.as_fd()
+    }
+
+    pub fn output(&self) -> BorrowedFd<'_> {
+        self.to.as_ref().unwrap_or(&self.from).as_fd()
+    }
+
+    /// Reads what has arrived. An error means that no more will, but there may be messages left to take.
+    pub fn fill(&mut self) -> io::Result<()> {
+        self.inbox.drain(..std::mem::take(&mut self.taken));
+        if self.inbox.is_empty() {
+            self.inbox.shrink_to(WINDOW as usize);
+        }
+        match (&self.from).take(GULP).read_to_end(&mut self.inbox) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
+            Ok(count) if count as u64 == GULP => Ok(()),
+            Ok(_) => Err(ErrorKind::UnexpectedEof.into()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The bytes that have been read and not taken.
+    pub fn unread(&self) -> &[u8] {
+        &self.inbox[self.taken..]
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        self.taken += count;
+    }
+
+    /// The next message, if all of it has arrived.
+    pub fn take<M: BorshDeserialize>(&mut self) -> io::Result<Option<M>> {
+        let Some((length, rest)) = self.inbox[self.taken..].split_first_chunk() else { return Ok(None) };
+        let Some(body) = rest.get(..u32::from_le_bytes(*length) as usize) else { return Ok(None) };
+        self.taken += length.len() + body.len();
+        match &mut self.seal {
+            Some(seal) => borsh::from_slice(&seal.open(body)?),
+            None => borsh::from_slice(body),
+        }
+        .map(Some)
+    }
+
+    /// Waits for a message, as long as something arrives within each `patience`.
+    pub fn wait_for<M: BorshDeserialize>(&mut self, patience: PollTimeout) -> io::Result<Option<M>> {
+        let mut reading = Ok(());
+        loop {
+            if let Some(message) = self.take()? {
+                return Ok(Some(message));
+            }
+            reading?;
+            if wait(self.input(), PollFlags::POLLIN, patience)? == 0 {
+                return Ok(None);
+            }
+            reading = self.fill();
+        }
+    }
+
+    pub fn queue(&mut self, message: &impl BorshSerialize) {
+        let frame = frame(message, self.seal.as_mut());
+        self.queue_bytes(&frame);
+    }
+
+    pub fn queue_bytes(&mut self, bytes: &[u8]) {
+        self.unsent.extend(bytes);
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Writes as much as there is room for.
+    pub fn flush(&mut self) -> io::Result<()> {
+        while self.is_stalled() {
+            match self.to.as_ref().unwrap_or(&self.from).write(self.unsent.as_slices().0) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                written => self.unsent.drain(..written?),
+            };
+        }
+        Ok(())
+    }
+
+    pub fn wait_until_flushed(&mut self) -> io::Result<()> {
+        while self.flush().map(|()| self.is_stalled())? {
+            wait(self.output(), PollFlags::POLLOUT, PollTimeout::NONE)?;
+        }
+        Ok(())
+    }
+}
+
+fn wait(file: BorrowedFd, event: PollFlags, patience: PollTimeout) -> io::Result<i32> {
+    loop {
+        match poll(&mut [PollFd::new(file, event)], patience) {
+            // A debugger has stopped and resumed the process.
+            Err(nix::Error::EINTR) => {}
+            ready => return Ok(ready?),
+        }
     }
 }

@@ -20,9 +20,12 @@ const MOST_WAITING: usize = 32 << 20;
 /// Stands for the launcher itself.
 const OWN: u32 = u32::MAX;
 
+/// Makes the start of a rank's line.
+pub type Label = std::rc::Rc<dyn Fn(u32) -> Vec<u8>>;
+
 pub struct Lines<W> {
     out: W,
-    label: bool,
+    label: Option<Label>,
     held: HashMap<u32, Held>,
     /// When to show each held line.
     due: BTreeSet<(Instant, u32)>,
@@ -53,7 +56,7 @@ struct Waiting {
 }
 
 impl<W: Write> Lines<W> {
-    pub fn new(out: W, label: bool) -> Self {
+    pub fn new(out: W, label: Option<Label>) -> Self {
         let (held, due, waiting) = Default::default();
         Self { out, label, held, due, open: None, waiting, waiting_bytes: 0 }
     }
@@ -185,13 +188,13 @@ impl<W: Write> Lines<W> {
             self.out.write_all(b"\n")?;
         }
         self.open = (!bytes.ends_with(b"\n")).then_some(Open::By(rank));
-        if !self.label || rank == OWN {
+        let Some(label) = self.label.as_ref().filter(|_| rank != OWN) else {
             return self.out.write_all(bytes);
-        }
-        let (label, mut labelled) = (format!("[{rank}] "), Vec::new());
+        };
+        let (label, mut labelled) = (label(rank), Vec::new());
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             if !std::mem::take(&mut continues) {
-                labelled.extend(label.as_bytes());
+                labelled.extend(&label);
             }
             labelled.extend(line);
         }
@@ -205,6 +208,7 @@ mod tests {
 
     /// Plays writes of (milliseconds, rank, text), and returns what has been shown a minute later.
     fn shown(label: bool, writes: &[(u64, u32, &str)]) -> String {
+        let label = label.then(|| std::rc::Rc::new(|rank| format!("[{rank}] ").into_bytes()) as Label);
         let (start, mut lines) = (Instant::now(), Lines::new(Vec::new(), label));
         for &(time, rank, text) in writes {
             let now = start + Duration::from_millis(time);

@@ -3,18 +3,37 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use crate::hosts::{Cpus, Layout};
+use borsh::{BorshDeserialize, BorshSerialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+use crate::machine::{Cpus, Layout, Level};
+
+#[derive(Debug, Clone, PartialEq, Eq, Default, BorshSerialize, BorshDeserialize)]
 pub enum Binding {
     /// Cores if enough are free, else hardware threads if enough are free, else none.
     #[default]
     Auto,
     None,
-    HardwareThread,
-    Core,
-    Numa,
-    Package,
+    To(Level),
+    /// The CPUs of a host's first rank, of its second, and so on round.
+    Given(Vec<Cpus>),
+}
+
+/// What the command line says of CPUs.
+#[derive(Debug, Clone, PartialEq, Eq, Default, BorshSerialize, BorshDeserialize)]
+pub struct Pinning {
+    pub binding: Binding,
+    /// Ranks go to these parts of a machine in turn, so many at a time.
+    pub spread: Option<(Level, u32)>,
+    /// How many cores, or other units of binding, each rank gets.
+    pub width: Option<u32>,
+    /// The only CPUs to use.
+    pub within: Option<Cpus>,
+}
+
+impl Pinning {
+    pub fn needs_caches(&self) -> bool {
+        self.binding == Binding::To(Level::Cache) || matches!(self.spread, Some((Level::Cache, _)))
+    }
 }
 
 /// Keeps other jobs off a CPU. The kernel frees the name however this job ends.
@@ -43,36 +62,44 @@ impl<C> Placement<C> {
 
     /// `widths` says how many threads each rank runs.
     pub fn new(
-        binding: Binding,
+        pinning: &Pinning,
         layout: &Layout,
         widths: &[usize],
         claim: impl Fn(usize) -> Option<C>,
     ) -> Self {
-        let threads: Vec<Cpus> = layout.cores.iter().flatten().map(|&cpu| vec![cpu]).collect();
-        let on_free = |units: &[Cpus]| Self::on_free(units, widths, &claim);
-        let on_any = |units: &[Cpus]| {
-            on_free(units).unwrap_or_else(|| Self::unclaimed(deal(units.iter().cycle(), widths, units.len())))
+        let (ranks, wanted) = (widths.len(), widths.iter().sum());
+        let units = |level| match pinning.spread {
+            Some((parts, ranks)) => {
+                in_turn(layout.groups(level), &layout.groups(parts), ranks as usize * widths[0])
+            }
+            None if pinning.binding == Binding::Auto => {
+                starting_near(layout.current_cpu, &layout.groups(level), wanted)
+            }
+            None => layout.groups(level),
         };
-        let spread = |groups: &[Cpus]| {
-            let ranks = widths.len();
-            Self::unclaimed(
-                (0..ranks).filter_map(|rank| groups.get(rank * groups.len() / ranks)).cloned().collect(),
-            )
-        };
-        match binding {
-            Binding::Auto => [&layout.cores, &threads]
-                .into_iter()
-                .find_map(|units| on_free(&starting_near(layout.current_cpu, units, widths.iter().sum())))
-                .unwrap_or_else(Self::unbound),
+        let on_free = |level| Self::on_free(&units(level), widths, &claim);
+        match pinning.binding {
+            Binding::Auto => {
+                on_free(Level::Core).or_else(|| on_free(Level::Thread)).unwrap_or_else(Self::unbound)
+            }
             Binding::None => Self::unbound(),
-            Binding::HardwareThread => on_any(&threads),
-            Binding::Core => on_any(&layout.cores),
-            Binding::Numa => spread(&layout.numa_nodes),
-            Binding::Package => spread(&layout.packages),
+            Binding::Given(ref cpus) => Self::unclaimed(cpus.iter().cycle().take(ranks).cloned().collect()),
+            Binding::To(level @ (Level::Thread | Level::Core)) => on_free(level).unwrap_or_else(|| {
+                let units = units(level);
+                Self::unclaimed(deal(units.iter().cycle(), widths, units.len()))
+            }),
+            Binding::To(level) => {
+                let parts = layout.groups(level);
+                let part = |rank: usize| match pinning.spread {
+                    Some((_, together)) => rank / together as usize % parts.len(),
+                    None => rank * parts.len() / ranks,
+                };
+                Self::unclaimed((0..ranks).map(|rank| parts[part(rank)].clone()).collect())
+            }
         }
     }
 
-    fn unclaimed(cpus: Vec<Cpus>) -> Self {
+    pub fn unclaimed(cpus: Vec<Cpus>) -> Self {
         Self { cpus: cpus.into_iter().filter(|cpus| !cpus.is_empty()).collect(), _claims: Vec::new() }
     }
 
@@ -105,6 +132,19 @@ fn starting_near(cpu: usize, units: &[Cpus], wanted: usize) -> Vec<Cpus> {
     units
 }
 
+/// Orders units so that they come from each of the parts in turn, `together` at a time.
+fn in_turn(mut units: Vec<Cpus>, parts: &[Cpus], together: usize) -> Vec<Cpus> {
+    let mut taken = vec![0; parts.len()];
+    let mut turns = std::collections::HashMap::new();
+    for unit in &units {
+        let part = parts.iter().position(|part| part.contains(&unit[0])).unwrap_or(0);
+        turns.insert(unit[0], (taken[part] / together, part));
+        taken[part] += 1;
+    }
+    units.sort_by_key(|unit| turns[&unit[0]]);
+    units
+}
+
 /// Gives each rank the next few units, but no more than `most`.
 fn deal<'a>(mut units: impl Iterator<Item = &'a Cpus>, widths: &[usize], most: usize) -> Vec<Cpus> {
     widths.iter().map(|&width| units.by_ref().take(width.min(most)).flatten().copied().collect()).collect()
@@ -116,10 +156,15 @@ mod tests {
 
     /// Places ranks on two packages of two cores, where CPUs n and n + 4 share a core.
     fn place(binding: Binding, widths: &[usize], taken: &[usize]) -> Vec<Cpus> {
+        pin(&Pinning { binding, ..Pinning::default() }, widths, taken)
+    }
+
+    fn pin(pinning: &Pinning, widths: &[usize], taken: &[usize]) -> Vec<Cpus> {
         let packages = vec![vec![0, 1, 4, 5], vec![2, 3, 6, 7]];
         let cores = (0..4).map(|core| vec![core, core + 4]).collect();
-        let layout = Layout { cores, numa_nodes: packages.clone(), packages, current_cpu: 0 };
-        Placement::new(binding, &layout, widths, |cpu| (!taken.contains(&cpu)).then_some(())).cpus
+        let layout =
+            Layout { cores, caches: Vec::new(), numa_nodes: packages.clone(), packages, current_cpu: 0 };
+        Placement::new(pinning, &layout, widths, |cpu| (!taken.contains(&cpu)).then_some(())).cpus
     }
 
     #[test]
@@ -149,13 +194,25 @@ mod tests {
     fn crowded_ranks_are_bound_only_on_request() {
         assert!(place(Binding::Auto, &[1; 9], &[]).is_empty());
         assert!(place(Binding::Auto, &[1; 8], &[7]).is_empty());
-        assert_eq!(place(Binding::Core, &[1; 5], &[])[3..], [[3, 7], [0, 4]]);
-        assert_eq!(place(Binding::Core, &[1000], &[])[0].len(), 8);
+        assert_eq!(place(Binding::To(Level::Core), &[1; 5], &[])[3..], [[3, 7], [0, 4]]);
+        assert_eq!(place(Binding::To(Level::Core), &[1000], &[])[0].len(), 8);
+    }
+
+    #[test]
+    fn ranks_can_go_to_packages_in_turn() {
+        let firsts = |binding, together, ranks| {
+            let pinning = Pinning { binding, spread: Some((Level::Package, together)), ..Pinning::default() };
+            pin(&pinning, &vec![1; ranks], &[]).iter().map(|cpus| cpus[0]).collect::<Vec<_>>()
+        };
+        assert_eq!(firsts(Binding::Auto, 1, 4), [0, 2, 1, 3]);
+        assert_eq!(firsts(Binding::To(Level::Thread), 2, 4), [0, 4, 2, 6]);
+        assert_eq!(firsts(Binding::To(Level::Package), 1, 3), [0, 2, 0]);
     }
 
     #[test]
     fn ranks_spread_over_packages_in_blocks() {
-        let firsts: Vec<_> = place(Binding::Package, &[1; 4], &[]).iter().map(|cpus| cpus[0]).collect();
+        let firsts: Vec<_> =
+            place(Binding::To(Level::Package), &[1; 4], &[]).iter().map(|cpus| cpus[0]).collect();
         assert_eq!(firsts, [0, 0, 2, 2]);
     }
 }

@@ -1,15 +1,16 @@
 //! Why a job ended: one status and one message.
 
 use std::fmt::{self, Display};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use nix::sys::signal::Signal;
 
-use crate::plan::Plan;
+use crate::job::Job;
 
-pub const TIME_LIMIT_STATUS: u8 = 124;
+const TIME_LIMIT_STATUS: u8 = 124;
 
 /// A line of mpiexec's own.
 pub fn line(text: impl Display) -> String {
@@ -28,8 +29,19 @@ pub fn signal_name(signal: i32) -> String {
     Signal::try_from(signal).map_or(format!("signal {signal}"), |name| format!("signal {signal} ({name})"))
 }
 
+/// How a process ended.
+pub fn ending(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) if status.core_dumped() => {
+            format!("was killed by {} and dumped core", signal_name(signal))
+        }
+        Some(signal) => format!("was killed by {}", signal_name(signal)),
+        None => format!("exited with status {}", status.code().unwrap_or(1)),
+    }
+}
+
 /// A reason not to start the job, with a status other than 1.
-#[derive(Debug)]
+#[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
 pub struct Refusal {
     pub status: u8,
     pub text: String,
@@ -38,6 +50,10 @@ pub struct Refusal {
 impl Refusal {
     pub fn usage(text: String) -> Self {
         Self { status: 2, text }
+    }
+
+    pub fn status_of(error: &anyhow::Error) -> u8 {
+        error.downcast_ref::<Self>().map_or(1, |refusal| refusal.status)
     }
 }
 
@@ -49,15 +65,34 @@ impl Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+#[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
 pub enum Cause {
-    Rank(u32, Fault),
+    Rank {
+        rank: u32,
+        host: String,
+        fault: Fault,
+    },
+    /// It could not be started, or was lost.
+    Host {
+        host: String,
+        why: String,
+    },
+    Refused(Refusal),
     Signal(i32),
-    TimeLimit,
+    TimeLimit {
+        seconds: f64,
+    },
 }
 
+#[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
 pub enum Fault {
-    NotStarted(io::Error),
-    Ended(ExitStatus),
+    /// With the system's error number.
+    NotStarted(i32),
+    /// With the status that `wait` gave.
+    Ended {
+        status: i32,
+        out_of_memory: bool,
+    },
     Aborted {
         code: i32,
         report: Option<String>,
@@ -72,43 +107,84 @@ impl Cause {
     pub fn status(&self) -> u8 {
         match self {
             Self::Signal(signal) => signal_status(*signal),
-            Self::TimeLimit => TIME_LIMIT_STATUS,
-            Self::Rank(_, Fault::NotStarted(error)) if error.kind() == ErrorKind::NotFound => 127,
-            Self::Rank(_, Fault::NotStarted(_)) => 126,
-            Self::Rank(_, Fault::Ended(status)) => {
-                status.signal().map_or(status.code().unwrap_or(1) as u8, signal_status)
-            }
-            // Only eight bits reach the shell, and a failure must not look like success.
-            Self::Rank(_, Fault::Aborted { code, .. }) => (*code as u8).max(u8::from(*code != 0)),
-            Self::Rank(..) => 1,
+            Self::TimeLimit { .. } => TIME_LIMIT_STATUS,
+            Self::Refused(refusal) => refusal.status,
+            Self::Host { .. } => 1,
+            Self::Rank { fault, .. } => fault.status(),
         }
     }
 
-    /// `ended` counts the ranks that stopped afterwards.
-    pub fn report(&self, plan: &Plan, ended: usize) -> String {
-        let cause = match self {
-            Self::Signal(signal) => format!("received {}", signal_name(*signal)),
-            Self::TimeLimit => {
+    /// `ended` counts the ranks that stopped afterwards, and `lost` names the hosts that were lost afterwards.
+    pub fn report(&self, job: &Job, ended: usize, lost: &[String]) -> String {
+        let (mut own_words, mut advice) = (String::new(), None);
+        let mut text = match self {
+            Self::Signal(signal) => format!("received {}.", signal_name(*signal)),
+            Self::TimeLimit { seconds } => format!("the job reached its time limit of {seconds} s."),
+            Self::Refused(refusal) => format!("{refusal}."),
+            Self::Host { why, .. } => format!("{why}."),
+            Self::Rank { rank, host, fault } => {
+                if let Fault::Aborted { report: Some(report), .. } = fault {
+                    own_words = format!("{}\n", report.trim_end());
+                }
+                advice = fault.advice();
                 format!(
-                    "the job reached its time limit of {} s",
-                    plan.time_limit.unwrap_or_default().as_secs_f64()
+                    "rank {rank} ({}) on {host} {fault}.",
+                    job.programs[job.appnum(*rank)].words[0].display()
                 )
             }
-            Self::Rank(rank, fault) => {
-                let program = plan.program_of(*rank).1.words[0].display();
-                format!("rank {rank} ({program}) on {} {fault}", plan.host)
-            }
         };
-        let result = match self {
+        text += &match self {
             _ if ended == 0 => String::new(),
-            Self::Rank(..) => format!(" {} stopped after it.", count(ended, "other rank", "other ranks")),
+            Self::Rank { .. } => format!(" {} stopped after it.", count(ended, "other rank", "other ranks")),
             _ => format!(" That ended {}.", count(ended, "rank", "ranks")),
         };
-        let own_words = match self {
-            Self::Rank(_, Fault::Aborted { report: Some(report), .. }) => format!("{}\n", report.trim_end()),
-            _ => String::new(),
+        text += &match lost {
+            [] => String::new(),
+            [host] => format!(" Contact with {host} was lost too."),
+            [host, rest @ ..] => format!(" Contact with {host} and {} more was lost too.", rest.len()),
         };
-        own_words + &line(format_args!("{cause}.{result}"))
+        text.extend(advice.map(|advice| format!(" {advice}.")));
+        own_words + &line(text)
+    }
+}
+
+impl Fault {
+    fn status(&self) -> u8 {
+        match *self {
+            Self::NotStarted(libc::ENOENT) => 127,
+            Self::NotStarted(_) => 126,
+            Self::Ended { status, .. } => {
+                let status = ExitStatus::from_raw(status);
+                status.signal().map_or(status.code().unwrap_or(1) as u8, signal_status)
+            }
+            // Only eight bits reach the shell, and a failure must not look like success.
+            Self::Aborted { code, .. } => (code as u8).max(u8::from(code != 0)),
+            _ => 1,
+        }
+    }
+
+    fn advice(&self) -> Option<&'static str> {
+        Some(match *self {
+            Self::NotStarted(libc::ENOENT) => "The interpreter or loader that it names may be missing",
+            Self::NotStarted(libc::EAGAIN) => "The limit on processes (ulimit -u) may be too low",
+            Self::Ended { out_of_memory: true, .. } => {
+                "The kernel's out-of-memory killer struck there: run fewer ranks on each host, or ask for more memory"
+            }
+            Self::Ended { status, .. } => match ExitStatus::from_raw(status).signal()? {
+                libc::SIGKILL => {
+                    "mpiexec did not send it: look for a user, or a batch system's limit on time or memory"
+                }
+                libc::SIGSEGV => {
+                    "Run it under a debugger; if it has large local arrays, try `ulimit -s unlimited`"
+                }
+                libc::SIGBUS => "A file that it had mapped may have changed, or its file system may be full",
+                libc::SIGILL => "It may have been compiled for a newer processor than that host's",
+                libc::SIGXCPU => "It reached the limit on CPU time (ulimit -t)",
+                libc::SIGXFSZ => "It reached the limit on a file's size (ulimit -f)",
+                _ => return None,
+            },
+            _ => return None,
+        })
     }
 }
 
@@ -116,24 +192,9 @@ impl Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NotStarted(error) => {
-                let hint = match error.kind() {
-                    ErrorKind::NotFound => ". The interpreter or loader that it names may be missing",
-                    ErrorKind::WouldBlock => ". The limit on processes (ulimit -u) may be too low",
-                    _ => "",
-                };
-                write!(out, "could not start: {error}{hint}")
+                write!(out, "could not start: {}", io::Error::from_raw_os_error(*error))
             }
-            Self::Ended(status) => {
-                let Some(signal) = status.signal() else {
-                    return write!(out, "exited with status {}", status.code().unwrap_or(1));
-                };
-                let hint = match signal {
-                    _ if status.core_dumped() => " and dumped core",
-                    libc::SIGKILL => ", not by mpiexec. If no one killed it, it probably ran out of memory",
-                    _ => "",
-                };
-                write!(out, "was killed by {}{hint}", signal_name(signal))
-            }
+            Self::Ended { status, .. } => ending(ExitStatus::from_raw(*status)).fmt(out),
             Self::Aborted { code, .. } => write!(out, "aborted the job with code {code}"),
             Self::NotFinalized => write!(out, "exited without calling MPI_Finalize"),
             Self::NeverJoined => {
@@ -144,9 +205,10 @@ impl Display for Fault {
     }
 }
 
-pub fn foreign_library(plan: &Plan, rank: u32) -> String {
-    let library = plan.library.display();
-    line(if plan.library.exists() {
+pub fn foreign_library(rank: u32) -> String {
+    let path = crate::library::path().unwrap_or_default();
+    let library = path.display();
+    line(if path.exists() {
         format!(
             "warning: rank {rank} runs on another MPI library, not on Weft. \
              Unless it is linked statically, this option makes it load Weft: -genv LD_PRELOAD {library}"

@@ -2,9 +2,7 @@
 //!
 //! This has a thread of its own, because the main one blocks when no one reads the job's output.
 
-use std::io::Write;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,14 +10,15 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::SignalFd;
 
-use crate::link::Frame;
-use crate::report;
+use crate::front::Orders;
+use crate::message::Down;
+use crate::report::Cause;
 
 const ENDING: [Signal; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 const OTHER: [Signal; 5] = [SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT];
 
 /// How long after the job was told to end mpiexec leaves, even with output that no one has read.
-const LAST_WORDS: Duration = Duration::from_secs(10);
+const LAST_WORDS: Duration = Duration::from_secs(20);
 
 /// The signals to pass on: not those that our parent, such as `nohup`, set to be ignored.
 pub fn watched() -> SigSet {
@@ -42,40 +41,32 @@ pub fn until(deadline: Option<Instant>) -> PollTimeout {
     })
 }
 
-pub fn relay(signals: &SignalFd, mut agent: &UnixStream, time_limit: Option<Duration>) -> ! {
-    let mut tell = |frame: Frame| {
-        let mut bytes = Vec::new();
-        frame.encode(&mut bytes);
-        // The main thread notices if the agent is gone.
-        let _ = agent.write_all(&bytes);
-    };
+pub fn relay(signals: &SignalFd, agent: &Orders, time_limit: Option<Duration>) -> ! {
     let mut deadline = time_limit.map(|limit| Instant::now() + limit);
     let mut ending_with = None;
     loop {
         let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], until(deadline));
         let received = signals.read_signal().ok().flatten();
-        let (frame, status) = match received.and_then(|info| Signal::try_from(info.ssi_signo as i32).ok()) {
-            Some(signal) if ENDING.contains(&signal) => {
-                (Frame::Interrupt(signal as i32), report::signal_status(signal as i32))
-            }
+        let (cause, signal) = match received.and_then(|info| Signal::try_from(info.ssi_signo as i32).ok()) {
+            Some(signal) if ENDING.contains(&signal) => (Cause::Signal(signal as i32), signal),
             Some(SIGTSTP) => {
-                tell(Frame::Forward(SIGSTOP as i32));
+                agent.give(&Down::Forward(SIGSTOP as i32));
                 let _ = raise(SIGSTOP);
                 continue;
             }
             Some(signal) => {
-                tell(Frame::Forward(signal as i32));
+                agent.give(&Down::Forward(signal as i32));
                 continue;
             }
             None if deadline.is_none_or(|deadline| Instant::now() < deadline) => continue,
             None => match ending_with {
                 Some(status) => std::process::exit(i32::from(status)),
-                None => (Frame::TimeIsUp, report::TIME_LIMIT_STATUS),
+                None => (Cause::TimeLimit { seconds: time_limit.unwrap_or_default().as_secs_f64() }, SIGTERM),
             },
         };
-        tell(frame);
         if ending_with.is_none() {
-            (ending_with, deadline) = (Some(status), Some(Instant::now() + LAST_WORDS));
+            (ending_with, deadline) = (Some(cause.status()), Some(Instant::now() + LAST_WORDS));
         }
+        agent.give(&Down::Interrupt(cause, signal as i32));
     }
 }

@@ -14,6 +14,7 @@ settings! {
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";
     PORTS: Option<crate::Ports> = "", "The TCP ports to listen on, for sites with firewalls; at least one for each rank of a host";
     REGISTRATION_CACHE: bool = "on", "Whether buffers stay registered with RDMA devices between messages";
+    RSH: Option<String> = "", "The remote shell that `mpiexec` uses, such as `ssh -p 2222`";
     VERBS_DEVICES: Option<String> = "", "The RDMA devices or ports to choose from, such as `mlx5_0,mlx5_2:1`";
     VERBS_GID_INDEX: Option<u32> = "", "The entry of the port's GID table to use";
     VERBS_MTU: Option<crate::Bytes> = "", "The largest packet on the RDMA network, if switches allow less than the ports";

@@ -83,7 +83,12 @@ impl Cluster {
         self.folder.path().join("home")
     }
 
-    /// Makes a job run rank R on host R modulo the number of hosts.
+    /// Makes `mpiexec` run on host 0, and start rank R on host R modulo the number of hosts, over ssh.
+    pub fn launch(&self, job: Job) -> Job {
+        job.launcher_under(self.hosts[0].enter()).options(["-hosts", &self.list(), "-map-by", "node"])
+    }
+
+    /// Places ranks as `launch` does, but without the network, which a test is then free to break.
     pub fn spread(&self, job: Job) -> Job {
         let ids: Vec<_> = self.hosts.iter().map(|host| host.keeper.id().to_string()).collect();
         let script = format!(

@@ -17,6 +17,7 @@ pub struct Job {
     settings: Vec<OsString>,
     around_launcher: Vec<OsString>,
     ranks: u32,
+    options: Vec<OsString>,
     around_rank: Vec<OsString>,
     program: Vec<OsString>,
     pub(crate) limit: Duration,
@@ -38,6 +39,7 @@ impl Job {
             settings: vec![],
             around_launcher: vec![],
             ranks: 2,
+            options: vec![],
             around_rank: vec![],
             program,
             limit: PATIENCE,
@@ -72,6 +74,12 @@ impl Job {
         self
     }
 
+    /// Adds options of `mpiexec`'s.
+    pub fn options(mut self, options: impl IntoIterator<Item: AsRef<OsStr>>) -> Job {
+        self.options.extend(words(options));
+        self
+    }
+
     /// Puts a command in front of each rank.
     pub fn ranks_under(mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Job {
         self.around_rank.extend(words(command));
@@ -80,7 +88,15 @@ impl Job {
 
     pub(crate) fn arguments_of_env(&self) -> Vec<OsString> {
         let launcher = [prefix().join("bin/mpiexec").into(), "-n".into(), self.ranks.to_string().into()];
-        [&self.settings[..], &self.around_launcher, &launcher, &self.around_rank, &self.program].concat()
+        [
+            &self.settings[..],
+            &self.around_launcher,
+            &launcher,
+            &self.options,
+            &self.around_rank,
+            &self.program,
+        ]
+        .concat()
     }
 
     pub fn start(&self) -> Running {

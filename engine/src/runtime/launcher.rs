@@ -126,4 +126,12 @@ impl Directory for Launcher {
     fn get(&self, key: &str) -> Result<Vec<u8>, Fault> {
         self.ask(|client| client.get(key))
     }
+
+    fn warn(&self, topic: &str, text: &str) {
+        let line = format!("weft: {text}");
+        match &self.client {
+            Some((client, _)) => client.lock().warn(topic, &line),
+            None => eprintln!("{line}"),
+        }
+    }
 }

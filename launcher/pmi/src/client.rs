@@ -127,6 +127,18 @@ impl Client {
         self.protocol.weft()
     }
 
+    /// Prints a line on standard error. Weft's launcher prints only the job's first on each topic.
+    pub fn warn(&mut self, topic: &str, text: &str) {
+        let mut request = crate::wire::Message::new(crate::wire::WARN);
+        for (key, words) in [("topic", topic.as_bytes()), ("text", text.as_bytes())] {
+            request = request.with_bytes(key, &words[..words.len().min(crate::wire::MAX_LINE / 8)]);
+        }
+        if self.weft().is_none_or(|launcher| launcher.tell(request).is_err()) {
+            // There is no one left to tell if this fails.
+            _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+        }
+    }
+
     /// Which program of the launcher's command line this rank runs, if the launcher says.
     pub fn appnum(&mut self) -> Result<Option<u32>, Error> {
         self.protocol.appnum()

@@ -11,6 +11,9 @@ pub const WEFT: &str = "weft";
 /// A word in `abort`: the rank failed because it lost another.
 pub const BEREAVED: &str = "weft_bereaved";
 
+/// A command with no answer: print `text`, unless some rank has warned of the same `topic`.
+pub const WARN: &str = "weft_warn";
+
 /// The word in `abort` that carries the report.
 pub const REPORT: &str = "weft_report";
 

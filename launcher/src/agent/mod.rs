@@ -1,299 +1,349 @@
-//! The process that starts a node's ranks, serves them and outlives them.
+//! The process that stands for the job on one host: it runs that host's ranks (`node`), and links the agents
+//! below it (`tree`) to its parent. The front's own agent is the root, and also reaches the `verdict`.
 //!
-//! It has a session of its own, so what kills the front's process group leaves it to clean up. It adopts
-//! every orphan below it, so none escapes by leaving its rank's process group.
+//! An agent has a session of its own, so what kills or stops the front's process group leaves it working.
+//! It adopts every orphan below it, so none escapes by leaving its rank's process group.
 
 mod ending;
 mod forward;
+mod input;
+mod node;
+mod plan;
+pub mod remote;
 mod server;
 mod spawn;
+mod store;
+mod verdict;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::process::ExitStatus;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::setsid;
 
-use crate::link::Frame;
-use crate::plan::Plan;
-use crate::report::{self, Cause, Fault};
+use crate::job::{Job, Share};
+use crate::link::{Link, WINDOW};
+use crate::message::{Down, Up, Weight};
+use crate::report::{self, Cause};
+use crate::tree::{Event, TICKS_OF_PATIENCE, Tree};
 use crate::{family, signals};
-use ending::{Ending, Step};
-use forward::Forwarder;
-use server::{News, Server, Stage};
-use spawn::Spawner;
+use node::Node;
+use store::{Asker, Store};
+use verdict::Verdict;
 
-/// How many ranks start between two looks at those that already run.
-const BATCH: u32 = 16;
-
-pub fn run(plan: &Plan, link: UnixStream, ranks_signal_mask: SigSet) -> ! {
-    let outcome = Agent::new(plan, &link, ranks_signal_mask).and_then(Agent::run);
-    if let Err(error) = &outcome {
-        family::kill_all(None);
-        let front_is_gone = [ErrorKind::UnexpectedEof, ErrorKind::BrokenPipe, ErrorKind::ConnectionReset];
-        if !front_is_gone.contains(&error.kind()) {
-            eprint!("{}", report::line(format_args!("on {}: {error}", plan.host)));
-        }
-    }
-    // SAFETY: it only ends the process, leaving the exit handlers to the one that we were forked from.
-    unsafe { libc::_exit(outcome.is_err().into()) }
+/// Does a host's part of the job. However it returns, nothing is left running.
+pub fn serve(
+    job: &Job,
+    own: &Share,
+    below: Vec<Share>,
+    link: Link,
+    is_root: bool,
+    ranks_signal_mask: SigSet,
+) -> io::Result<()> {
+    let outcome = Agent::new(job, own, link, is_root, ranks_signal_mask).and_then(|agent| agent.run(below));
+    family::kill_all(&[], |_, _| ());
+    let parent_is_gone = [ErrorKind::UnexpectedEof, ErrorKind::BrokenPipe, ErrorKind::ConnectionReset];
+    outcome.or_else(|error| if parent_is_gone.contains(&error.kind()) { Ok(()) } else { Err(error) })
 }
 
 struct Agent<'a> {
-    plan: &'a Plan,
-    link: &'a UnixStream,
-    spawner: Spawner<'a>,
-    server: Server<'a>,
-    forwarder: Forwarder<'a>,
+    job: &'a Job,
+    own: &'a Share,
+    uplink: Link,
+    /// How much more output the parent will take.
+    credit: i64,
+    /// Ticks since the parent last spoke.
+    silence: u32,
+    next_tick: Instant,
     signals: SignalFd,
-    ending: Ending,
-    started: u32,
-    running: HashMap<Pid, u32>,
-    has_children: bool,
-    /// The first rank to close its socket between `MPI_Init` and `MPI_Finalize`. Its status is on its way.
-    dying: Option<u32>,
-    /// The ranks whose failure may be the result of another's.
-    suspected: HashSet<u32>,
-    /// The first rank that exited.
-    departed: Option<u32>,
-    /// The ranks that were stopped, or failed, once the job had begun to end.
-    casualties: Vec<u32>,
-    warned_of_library: bool,
+    node: Node<'a>,
+    tree: Tree<'a>,
+    store: Store,
+    /// The branch that leads to the rank that reads standard input, while that rank wants more.
+    hungry: Option<usize>,
+    /// Only the root has one.
+    verdict: Option<Verdict>,
 }
 
 impl<'a> Agent<'a> {
-    fn new(plan: &'a Plan, link: &'a UnixStream, ranks_signal_mask: SigSet) -> io::Result<Self> {
+    fn new(
+        job: &'a Job,
+        own: &'a Share,
+        uplink: Link,
+        is_root: bool,
+        ranks_signal_mask: SigSet,
+    ) -> io::Result<Self> {
         setsid()?;
         prctl::set_child_subreaper(true)?;
         prctl::set_name(c"weft-agent")?;
-        let watched = Signal::SIGCHLD | Signal::SIGTERM | Signal::SIGINT;
+        let watched = Signal::SIGCHLD | Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP;
         watched.thread_block()?;
         Ok(Self {
-            plan,
-            link,
-            spawner: Spawner::new(plan, ranks_signal_mask)?,
-            server: Server::new(plan)?,
-            forwarder: Forwarder::new(link)?,
+            job,
+            own,
+            uplink,
+            credit: if is_root { i64::MAX } else { WINDOW.into() },
+            silence: 0,
+            next_tick: Instant::now() + job.starter.patience() / TICKS_OF_PATIENCE,
             signals: SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
-            ending: Ending::default(),
-            started: 0,
-            running: HashMap::new(),
-            has_children: false,
-            dying: None,
-            suspected: HashSet::new(),
-            departed: None,
-            casualties: Vec::new(),
-            warned_of_library: false,
+            node: Node::new(job, own, is_root, ranks_signal_mask)?,
+            tree: Tree::new(job, &own.host)?,
+            store: Store::new(is_root),
+            hungry: None,
+            verdict: is_root.then(Verdict::default),
         })
     }
 
-    fn run(mut self) -> io::Result<()> {
-        while self.is_starting() || self.has_children {
-            self.start_some()?;
+    fn run(mut self, below: Vec<Share>) -> io::Result<()> {
+        if self.verdict.is_none() {
+            self.uplink.queue(&Up::Alive);
+            self.uplink.flush()?;
+        }
+        crate::machine::allow_descriptors(4 * below.len().min(self.job.starter.fanout as usize) as u64 + 64)?;
+        self.tree.grow(below, self.job.starter.fanout);
+        self.node.prepare();
+        self.take_orders()?;
+        loop {
+            self.node.advance(&mut self.tree)?;
+            self.tree.settle();
+            if let Some(order) = self.verdict.as_mut().and_then(Verdict::due) {
+                self.obey(order)?;
+            }
+            self.dispatch()?;
+            if self.node.is_finished()? && self.tree.is_finished() {
+                break;
+            }
+            self.uplink.flush()?;
             self.attend()?;
-            if self.running.is_empty() && !self.is_starting() {
-                self.ending.begin();
-            }
-            match self.ending.due() {
-                Some(Step::Terminate) => self.terminate(),
-                Some(Step::Kill) => self.kill(),
-                None => {}
-            }
         }
-        let (status, report) = self.ending.cause().map_or((0, String::new()), |cause| {
-            let others = self
-                .casualties
-                .iter()
-                .filter(|&rank| !matches!(cause, Cause::Rank(first, _) if first == rank));
-            (cause.status(), cause.report(self.plan, others.count()))
-        });
-        self.forwarder.finish(Frame::Finished { status, report: report.as_bytes() })
-    }
-
-    fn is_starting(&self) -> bool {
-        self.started < self.plan.size && !self.ending.has_begun()
-    }
-
-    fn start_some(&mut self) -> io::Result<()> {
-        let end = self.started + BATCH;
-        while self.is_starting() && self.started < end {
-            let rank = self.started;
-            match self.spawner.start(rank) {
-                Ok(started) => {
-                    (self.started, self.has_children) = (rank + 1, true);
-                    self.running.insert(started.pid, rank);
-                    self.server.add(started.pmi)?;
-                    for (stream, source) in started.outputs {
-                        self.forwarder.add(rank, stream, source)?;
-                    }
-                }
-                Err(error) => self.fail(rank, Fault::NotStarted(error)),
-            }
+        if let Some(verdict) = &self.verdict {
+            self.uplink.queue(&verdict.conclude(self.job));
+            return self.uplink.wait_until_flushed();
         }
-        Ok(())
+        // Leaving before the parent hangs up could reset the connection, and lose what is still on its way.
+        self.uplink.queue(&Up::Done);
+        loop {
+            self.uplink.flush()?;
+            self.attend()?;
+        }
     }
 
-    /// Waits for something to happen, and deals with it.
+    fn has_room(&self) -> bool {
+        self.credit > 0 && !self.uplink.is_stalled()
+    }
+
+    /// Waits for something to happen, and takes it in.
     fn attend(&mut self) -> io::Result<()> {
-        let (input, none) = (PollFlags::POLLIN, PollFlags::empty());
-        let (link, output) =
-            if self.forwarder.is_stalled() { (input | PollFlags::POLLOUT, none) } else { (input, input) };
-        let mut watched = [
-            PollFd::new(self.link.as_fd(), link),
-            PollFd::new(self.forwarder.descriptor(), output),
-            PollFd::new(self.signals.as_fd(), input),
-            PollFd::new(self.server.descriptor(), input),
-        ];
-        let may_wait = self.has_children && !self.is_starting();
-        poll(
-            &mut watched,
-            if may_wait { signals::until(self.ending.deadline()) } else { PollTimeout::ZERO },
+        if self.has_room() {
+            self.tree.repay();
+        }
+        let (stdin, ticks) = (io::stdin(), self.verdict.is_none() || self.tree.is_open());
+        let deadlines =
+            [self.node.deadline(), self.tree.deadline(), self.verdict.as_ref().and_then(Verdict::deadline)];
+        let deadline = deadlines.into_iter().flatten().chain(ticks.then_some(self.next_tick)).min();
+        let (input, room) = (PollFlags::POLLIN, PollFlags::POLLOUT);
+        let [orders, signals, requests, output, branches, typed, fed, _] = wait(
+            [
+                (Some(self.uplink.input()), input),
+                (Some(self.signals.as_fd()), input),
+                (self.node.requests(), input),
+                (self.has_room().then(|| self.node.output()), input),
+                (Some(self.tree.descriptor()), input),
+                (self.hungry.and(self.verdict.as_ref()).map(|_| stdin.as_fd()), input),
+                (self.node.feeder.descriptor(), room),
+                (self.uplink.is_stalled().then(|| self.uplink.output()), room),
+            ],
+            signals::until(deadline),
         )?;
-        let [link, output, signals, requests] = watched.map(|watched| watched.revents().unwrap_or(input));
 
-        if !(signals | requests).is_empty() {
-            let exits = if signals.is_empty() { BTreeMap::new() } else { self.take_signals()? };
-            self.hear_ranks(exits)?;
+        if signals {
+            self.take_signals()?;
         }
-        if !(link - PollFlags::POLLOUT).is_empty() {
-            self.obey(Frame::read(self.link, &mut Vec::new())?)?;
+        if signals || requests {
+            self.node.hear_ranks(signals, &mut self.tree, &mut self.store)?;
         }
-        if !(link | output).is_empty() {
-            self.forwarder.advance()?;
+        if orders {
+            let reading = self.uplink.fill();
+            self.silence = 0;
+            self.take_orders().and(reading)?;
+        }
+        if output {
+            self.node.collect_output()?;
+        }
+        if branches {
+            self.tree.attend()?;
+        }
+        if let Some(piece) = typed.then(input::read_piece).flatten() {
+            self.obey(Down::Input(piece))?;
+        }
+        if fed && self.node.feeder.advance() {
+            self.uplink.queue(&Up::WantInput);
+        }
+        if ticks && self.next_tick <= Instant::now() {
+            self.tick()?;
         }
         Ok(())
     }
 
-    /// Returns the ranks that have exited.
-    fn take_signals(&mut self) -> io::Result<BTreeMap<u32, ExitStatus>> {
+    fn tick(&mut self) -> io::Result<()> {
+        self.next_tick = Instant::now() + self.job.starter.patience() / TICKS_OF_PATIENCE;
+        self.tree.tick();
+        if self.verdict.is_none() {
+            self.uplink.queue(&Up::Alive);
+            self.silence += 1;
+        }
+        if self.silence > TICKS_OF_PATIENCE { Err(io::Error::other("it was cut off")) } else { Ok(()) }
+    }
+
+    fn take_signals(&mut self) -> io::Result<()> {
         while let Some(received) = self.signals.read_signal()? {
-            if received.ssi_signo != Signal::SIGCHLD as u32 {
-                self.obey(Frame::Interrupt(received.ssi_signo as i32))?;
+            let signal = received.ssi_signo as i32;
+            if signal == libc::SIGCHLD {
+                continue;
             }
-        }
-        let mut exits = BTreeMap::new();
-        self.has_children =
-            family::reap(|pid, status| exits.extend(self.running.remove(&pid).map(|rank| (rank, status))));
-        Ok(exits)
-    }
-
-    /// Takes what the ranks said and how they exited in the order of their sockets' events, which is the
-    /// order in time even if the agent was slow to look.
-    fn hear_ranks(&mut self, mut exits: BTreeMap<u32, ExitStatus>) -> io::Result<()> {
-        for (rank, news) in self.server.serve(!exits.is_empty())? {
-            match news {
-                News::Failed(fault) => self.fail(rank, fault),
-                News::Bereaved(fault) => self.suspect(rank, fault),
-                News::HungUp => match exits.remove(&rank) {
-                    Some(status) => self.judge(rank, status),
-                    None => self.expect_exit(rank),
-                },
-                News::UsesAnotherLibrary if std::mem::replace(&mut self.warned_of_library, true) => {}
-                News::UsesAnotherLibrary => self.notify(&report::foreign_library(self.plan, rank)),
+            if self.verdict.is_some() {
+                self.obey(Down::Interrupt(Cause::Signal(signal), signal))?;
+            } else {
+                let host = self.own.host.clone();
+                let why = format!("the agent on {host} received {}", report::signal_name(signal));
+                self.pass_up(Up::Failed(Cause::Host { host, why }, Weight::Fatal))?;
+                self.obey(Down::Dismiss(libc::SIGTERM))?;
             }
-        }
-        exits.into_iter().for_each(|(rank, status)| self.judge(rank, status));
-        if let Some(rank) = self.departed.filter(|_| self.server.has_waiters()) {
-            self.fail(rank, Fault::NeverJoined);
         }
         Ok(())
     }
 
-    fn expect_exit(&mut self, rank: u32) {
-        if self.server.stage(rank) == Stage::Initialized && !self.suspected.contains(&rank) {
-            self.dying.get_or_insert(rank);
+    fn take_orders(&mut self) -> io::Result<()> {
+        while let Some(order) = self.uplink.take()? {
+            self.obey(order)?;
         }
+        Ok(())
     }
 
-    fn judge(&mut self, rank: u32, status: ExitStatus) {
-        if self.ending.has_begun() && !status.success() {
-            self.casualties.push(rank);
-        }
-        match (self.server.stage(rank), status.success()) {
-            // No rank can be waiting for this one, and they may have results to write.
-            (Stage::Finalized, false) => self.ending.blame(Cause::Rank(rank, Fault::Ended(status))),
-            (_, false) => self.fail(rank, Fault::Ended(status)),
-            (Stage::Initialized, true) => self.fail(rank, Fault::NotFinalized),
-            (_, true) => {}
-        }
-        self.departed.get_or_insert(rank);
-    }
-
-    fn fail(&mut self, rank: u32, fault: Fault) {
-        if self.suspected.contains(&rank) || self.dying.is_some_and(|dying| dying != rank) {
-            return self.suspect(rank, fault);
-        }
-        self.ending.blame(Cause::Rank(rank, fault));
-        self.ending.begin();
-    }
-
-    fn suspect(&mut self, rank: u32, fault: Fault) {
-        self.suspected.insert(rank);
-        self.ending.suspect(Cause::Rank(rank, fault));
-    }
-
-    fn obey(&mut self, order: Frame) -> io::Result<()> {
-        let (cause, signal) = match order {
-            Frame::Forward(signal) => {
-                let signal = Signal::try_from(signal)?;
-                self.running.keys().for_each(|&rank| family::signal(rank, signal));
+    /// Deals with all that this host and those below have to say.
+    fn dispatch(&mut self) -> io::Result<()> {
+        loop {
+            let (events, mut own) =
+                (std::mem::take(&mut self.tree.events), std::mem::take(&mut self.node.messages));
+            own.append(&mut self.store.messages);
+            if events.is_empty() && own.is_empty() {
                 return Ok(());
             }
-            Frame::Interrupt(signal) => (Cause::Signal(signal), Signal::try_from(signal)?),
-            Frame::TimeIsUp => (Cause::TimeLimit, Signal::SIGTERM),
-            _ => return Err(ErrorKind::InvalidData.into()),
-        };
-        if self.ending.cause().is_none() {
-            self.ending.blame(cause);
+            own.into_iter().try_for_each(|message| self.pass_up(message))?;
+            events.into_iter().try_for_each(|event| self.hear_branch(event))?;
         }
-        self.dismiss(signal);
+    }
+
+    fn hear_branch(&mut self, event: Event) -> io::Result<()> {
+        let failure = |host, why| Up::Failed(Cause::Host { host, why }, Weight::Fatal);
+        match event {
+            Event::Heard(branch, Up::Get(key)) => {
+                if let Some(value) = self.store.get(&key, Asker::Branch(branch)) {
+                    self.tree.send(branch, &Down::Value(key, value));
+                }
+                Ok(())
+            }
+            Event::Heard(branch, message) => {
+                if let Up::WantInput = message {
+                    self.hungry = Some(branch);
+                }
+                self.pass_up(message)
+            }
+            Event::Unreached(shares, _) if self.verdict.is_none() => self.pass_up(Up::Unreached(shares)),
+            Event::Unreached(shares, why) => self.pass_up(failure(shares[0].host.clone(), why)),
+            Event::Lost { host, why } => self.pass_up(failure(host, why)),
+        }
+    }
+
+    /// Sends a message to the parent, unless this is the root and the message is for it.
+    fn pass_up(&mut self, message: Up) -> io::Result<()> {
+        let order = match (self.verdict.as_mut(), message) {
+            (Some(verdict), Up::Failed(cause, weight)) => verdict.blame(cause, weight),
+            (Some(verdict), Up::Fence { ranks, announced, others }) => {
+                self.store.add(others);
+                self.store.add(announced.clone());
+                verdict.enter_fence(ranks, announced, self.job.size)
+            }
+            (Some(verdict), Up::Departed { rank, host }) => {
+                (!std::mem::replace(&mut verdict.someone_departed, true))
+                    .then_some(Down::Departed { rank, host })
+            }
+            (Some(verdict), Up::Ended { casualties, leftovers }) => {
+                verdict.host_ended(casualties, leftovers);
+                None
+            }
+            (Some(verdict), Up::Warning { topic, text }) => {
+                if verdict.warned_of.insert(topic) {
+                    self.uplink.queue(&Up::Notice(text));
+                }
+                None
+            }
+            // Many sites allow ssh from the login host only.
+            (Some(_), Up::Unreached(shares)) => {
+                crate::machine::allow_descriptors(
+                    4 * u64::from(self.job.host_count) + 3 * self.own.ranks.len() as u64 + 64,
+                )?;
+                self.tree.grow(shares, u32::MAX);
+                None
+            }
+            (Some(_), Up::WantInput) => None,
+            (_, message) => {
+                if let Up::Output { bytes, .. } = &message {
+                    self.credit -= bytes.len() as i64;
+                }
+                self.uplink.queue(&message);
+                None
+            }
+        };
+        order.map_or(Ok(()), |order| self.obey(order))
+    }
+
+    fn obey(&mut self, order: Down) -> io::Result<()> {
+        match order {
+            Down::Alive => {}
+            Down::Credit(bytes) => self.credit += i64::from(bytes),
+            Down::Input(piece) => match self.hungry.take() {
+                Some(branch) => self.tree.send(branch, &Down::Input(piece)),
+                None => self.node.feeder.accept(piece),
+            },
+            Down::Value(key, value) => {
+                for asker in self.store.learn(&key, &value) {
+                    match asker {
+                        Asker::Rank(rank) => self.node.answer(rank, value.as_deref()),
+                        Asker::Branch(branch) => {
+                            self.tree.send(branch, &Down::Value(key.clone(), value.clone()))
+                        }
+                    }
+                }
+            }
+            Down::Interrupt(cause, signal) => {
+                let order = self.verdict.as_mut().ok_or(ErrorKind::InvalidData)?.interrupt(cause, signal);
+                self.obey(order)?;
+            }
+            order => {
+                self.tree.broadcast(&order);
+                if let Down::Release(announced) = &order {
+                    self.store.leave_fence(announced);
+                }
+                self.node.obey(order, &self.tree)?;
+            }
+        }
         Ok(())
     }
+}
 
-    fn terminate(&mut self) {
-        let dismissed = self.dismiss(Signal::SIGTERM);
-        if dismissed > 0 && self.ending.cause().is_none() {
-            let processes = report::count(dismissed, "process", "processes");
-            self.notify(&report::line(format_args!("ending {processes} that the ranks left running.")));
-        }
-    }
-
-    /// Asks the ranks and the adopted processes to end, and returns how many they are.
-    fn dismiss(&mut self, signal: Signal) -> usize {
-        let children: HashSet<_> =
-            family::children(None).into_iter().chain(self.running.keys().copied()).collect();
-        for &child in &children {
-            family::signal(child, signal);
-            // A stopped process would not act on it.
-            family::signal(child, Signal::SIGCONT);
-        }
-        self.ending.signalled();
-        children.len()
-    }
-
-    fn kill(&mut self) {
-        for (pid, rank) in self.running.drain() {
-            family::signal(pid, Signal::SIGKILL);
-            self.casualties.push(rank);
-        }
-        let survivors = family::kill_all(None);
-        if survivors > 0 {
-            let processes = report::count(survivors, "process", "processes");
-            self.notify(&report::line(format_args!(
-                "{processes} on {} could not be killed.",
-                self.plan.host
-            )));
-        }
-        self.has_children = false;
-    }
-
-    fn notify(&mut self, text: &str) {
-        self.forwarder.queue(Frame::Notice(text.as_bytes()));
-    }
+/// Says which of the descriptors that are present are ready.
+fn wait<const COUNT: usize>(
+    wanted: [(Option<BorrowedFd>, PollFlags); COUNT],
+    timeout: PollTimeout,
+) -> io::Result<[bool; COUNT]> {
+    let mut watched: Vec<_> =
+        wanted.iter().filter_map(|&(file, event)| Some(PollFd::new(file?, event))).collect();
+    poll(&mut watched, timeout)?;
+    let mut ready = watched.iter().map(|watched| watched.any().unwrap_or(true));
+    Ok(wanted.map(|(file, _)| file.is_some() && ready.next() == Some(true)))
 }

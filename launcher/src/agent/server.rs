@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use weft_pmi::wire::{self, Decoder, Message};
 
-use crate::plan::Plan;
-use crate::report::Fault;
+use super::store::{Asker, Store};
+use crate::job::{Job, Share};
+use crate::report::{self, Fault};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -24,7 +25,10 @@ pub enum News {
     /// It failed because it lost another rank.
     Bereaved(Fault),
     HungUp,
-    UsesAnotherLibrary,
+    Warning {
+        topic: String,
+        text: String,
+    },
 }
 
 struct Connection {
@@ -35,32 +39,34 @@ struct Connection {
 }
 
 pub struct Server<'a> {
-    plan: &'a Plan,
+    job: &'a Job,
+    own: &'a Share,
     readable: Epoll,
-    ranks: Vec<Connection>,
-    store: HashMap<String, String>,
+    ranks: HashMap<u32, Connection>,
     in_fence: u32,
     news: Vec<(u32, News)>,
 }
 
 impl<'a> Server<'a> {
-    pub fn new(plan: &'a Plan) -> io::Result<Self> {
+    pub fn new(job: &'a Job, own: &'a Share) -> io::Result<Self> {
         Ok(Self {
-            plan,
+            job,
+            own,
             readable: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            ranks: Vec::new(),
-            store: [("PMI_process_mapping".into(), format!("(vector,(0,1,{}))", plan.size))].into(),
+            ranks: HashMap::new(),
             in_fence: 0,
             news: Vec::new(),
         })
     }
 
-    /// Serves the next rank.
-    pub fn add(&mut self, socket: UnixStream) -> io::Result<()> {
+    pub fn add(&mut self, rank: u32, socket: UnixStream) -> io::Result<()> {
         socket.set_nonblocking(true)?;
-        self.readable.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, self.ranks.len() as u64))?;
+        self.readable.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, rank.into()))?;
         let decoder = Decoder::default();
-        self.ranks.push(Connection { socket: Some(socket), decoder, stage: Stage::Started, in_fence: false });
+        self.ranks.insert(
+            rank,
+            Connection { socket: Some(socket), decoder, stage: Stage::Started, in_fence: false },
+        );
         Ok(())
     }
 
@@ -70,7 +76,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn stage(&self, rank: u32) -> Stage {
-        self.ranks[rank as usize].stage
+        self.ranks[&rank].stage
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -79,30 +85,34 @@ impl<'a> Server<'a> {
 
     /// Answers the requests that have arrived, and returns the news in the order in which it happened.
     /// `thorough` hears every rank; otherwise a call's work is bounded.
-    pub fn serve(&mut self, thorough: bool) -> io::Result<Vec<(u32, News)>> {
+    pub fn serve(&mut self, thorough: bool, store: &mut Store) -> io::Result<Vec<(u32, News)>> {
         let mut events = vec![EpollEvent::empty(); if thorough { self.ranks.len() + 1 } else { 64 }];
         let count = self.readable.wait(&mut events, EpollTimeout::ZERO)?;
         for event in &events[..count] {
-            self.hear(event.data() as u32)?;
+            self.hear(event.data() as u32, store)?;
         }
         Ok(std::mem::take(&mut self.news))
     }
 
-    fn hear(&mut self, rank: u32) -> io::Result<()> {
+    fn connection(&mut self, rank: u32) -> &mut Connection {
+        self.ranks.get_mut(&rank).expect("only a rank that has started can speak")
+    }
+
+    fn hear(&mut self, rank: u32, store: &mut Store) -> io::Result<()> {
         let mut bytes = [0; 4096];
         // Enough for the longest message, yet a rank that never stops cannot hold the agent.
         for _ in 0..=wire::MAX_LINE / bytes.len() {
-            let connection = &mut self.ranks[rank as usize];
+            let connection = self.connection(rank);
             let Some(socket) = &mut connection.socket else { break };
             match socket.read(&mut bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Ok(0) | Err(_) => return self.hang_up(rank, News::HungUp),
                 Ok(count) => connection.decoder.feed(&bytes[..count]),
             }
-            while let Some(request) = self.ranks[rank as usize].decoder.take().transpose() {
+            while let Some(request) = self.connection(rank).decoder.take().transpose() {
                 let served = request
                     .map_err(|error| error.to_string())
-                    .and_then(|request| self.answer(rank, &request));
+                    .and_then(|request| self.answer(rank, &request, store));
                 if let Err(problem) = served {
                     return self.hang_up(rank, News::Failed(Fault::Protocol(problem)));
                 }
@@ -113,13 +123,13 @@ impl<'a> Server<'a> {
 
     fn hang_up(&mut self, rank: u32, news: News) -> io::Result<()> {
         self.news.push((rank, news));
-        Ok(self.ranks[rank as usize].socket.take().map_or(Ok(()), |socket| self.readable.delete(socket))?)
+        Ok(self.connection(rank).socket.take().map_or(Ok(()), |socket| self.readable.delete(socket))?)
     }
 
-    fn answer(&mut self, rank: u32, request: &Message) -> Result<(), String> {
+    fn answer(&mut self, rank: u32, request: &Message, store: &mut Store) -> Result<(), String> {
         let unknown = || format!("\"{:.80}\"", request.to_string().escape_debug().to_string());
         let word = |key| request.get(key).ok_or_else(unknown);
-        let connection = &mut self.ranks[rank as usize];
+        let connection = self.ranks.get_mut(&rank).expect("it has just spoken");
         let answer = match request.command() {
             "init" => {
                 // A script may run one MPI program after another.
@@ -132,30 +142,40 @@ impl<'a> Server<'a> {
             }
             "get_maxes" => {
                 if request.get(wire::WEFT).is_none() {
-                    self.news.push((rank, News::UsesAnotherLibrary));
+                    let text = report::foreign_library(rank);
+                    self.news.push((rank, News::Warning { topic: "another library".into(), text }));
                 }
                 Message::new("maxes").with("kvsname_max", 256).with("keylen_max", 64).with("vallen_max", 1024)
             }
-            "get_my_kvsname" => {
-                Message::new("my_kvsname").with("kvsname", format!("weft_{}", std::process::id()))
-            }
-            "get_appnum" => Message::new("appnum").with("appnum", self.plan.program_of(rank).0),
-            "get_universe_size" => Message::new("universe_size").with("size", self.plan.universe_size),
+            "get_my_kvsname" => Message::new("my_kvsname").with("kvsname", &self.job.name),
+            "get_appnum" => Message::new("appnum").with("appnum", self.job.appnum(rank)),
+            "get_universe_size" => Message::new("universe_size").with("size", self.job.universe_size),
             "put" => {
-                self.store.insert(word("key")?.into(), word("value")?.into());
+                store.put(word("key")?, word("value")?, rank == self.own.ranks[0]);
                 Message::new("put_result").with("rc", 0)
             }
-            "get" => match self.store.get(word("key")?) {
-                Some(value) => Message::new("get_result").with("rc", 0).with("value", value),
-                None => Message::new("get_result").with("rc", -1).with("msg", "no_such_key"),
+            "get" if word("key")? == "PMI_process_mapping" => found(self.job.process_mapping.as_deref()),
+            "get" => match store.get(word("key")?, Asker::Rank(rank)) {
+                Some(value) => found(value.as_deref()),
+                None => return Ok(()),
             },
             "barrier_in" if !connection.in_fence => {
                 connection.in_fence = true;
-                return self.enter_fence();
+                self.in_fence += 1;
+                if self.in_fence as usize == self.own.ranks.len() {
+                    store.enter_fence(self.in_fence);
+                }
+                return Ok(());
             }
             "finalize" => {
                 connection.stage = Stage::Finalized;
                 Message::new("finalize_ack")
+            }
+            wire::WARN => {
+                let text = |key| request.bytes(key).map(|text| String::from_utf8_lossy(&text).into_owned());
+                let (topic, text) = text("topic").zip(text("text")).ok_or_else(unknown)?;
+                self.news.push((rank, News::Warning { topic, text: format!("{}\n", text.trim_end()) }));
+                return Ok(());
             }
             "abort" => {
                 let report = request.bytes(wire::REPORT).map(|text| String::from_utf8_lossy(&text).into());
@@ -169,16 +189,24 @@ impl<'a> Server<'a> {
         connection.send(&answer)
     }
 
-    fn enter_fence(&mut self) -> Result<(), String> {
-        self.in_fence += 1;
-        if self.in_fence < self.plan.size {
-            return Ok(());
-        }
+    /// A rank that does not read its answers is found out at its next request.
+    pub fn send_value(&mut self, rank: u32, value: Option<&str>) {
+        _ = self.connection(rank).send(&found(value));
+    }
+
+    pub fn leave_fence(&mut self) {
         self.in_fence = 0;
-        self.ranks.iter_mut().try_for_each(|connection| {
+        for connection in self.ranks.values_mut() {
             connection.in_fence = false;
-            connection.send(&Message::new("barrier_out"))
-        })
+            _ = connection.send(&Message::new("barrier_out"));
+        }
+    }
+}
+
+fn found(value: Option<&str>) -> Message {
+    match value {
+        Some(value) => Message::new("get_result").with("rc", 0).with("value", value),
+        None => Message::new("get_result").with("rc", -1).with("msg", "no_such_key"),
     }
 }
 

@@ -15,11 +15,14 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios::{self, SetArg};
 use nix::unistd::Pid;
 
-use crate::link::Stream;
-use crate::plan::Plan;
+use super::plan::Plan;
+use crate::job::{Job, Share};
+use crate::message::Stream;
 
 pub struct Spawner<'a> {
-    plan: &'a Plan,
+    job: &'a Job,
+    own: &'a Share,
+    has_stdin: bool,
     signal_mask: SigSet,
     /// Holds a low number, free of anything inherited, at which every rank finds its PMI socket.
     slot: File,
@@ -29,16 +32,23 @@ pub struct Started {
     pub pid: Pid,
     pub pmi: UnixStream,
     pub outputs: Vec<(Stream, OwnedFd)>,
+    /// Present if it reads standard input that comes from another host.
+    pub input: Option<io::PipeWriter>,
 }
 
 impl<'a> Spawner<'a> {
-    pub fn new(plan: &'a Plan, signal_mask: SigSet) -> io::Result<Self> {
-        Ok(Self { plan, signal_mask, slot: File::open("/dev/null")? })
+    pub fn new(job: &'a Job, own: &'a Share, has_stdin: bool, signal_mask: SigSet) -> io::Result<Self> {
+        Ok(Self { job, own, has_stdin, signal_mask, slot: File::open("/dev/null")? })
     }
 
-    pub fn start(&self, rank: u32) -> io::Result<Started> {
-        let (plan, (_, program)) = (self.plan, self.plan.program_of(rank));
+    /// Starts the rank that has this place among the host's.
+    pub fn start(&self, plan: &Plan, place: usize) -> io::Result<Started> {
+        let (job, rank) = (self.job, self.own.ranks[place]);
+        let program = &plan.programs[&job.appnum(rank)];
         let mut command = Command::new(&program.path);
+        if !program.inherits_all {
+            command.env_clear();
+        }
         command.arg0(&program.words[0]).args(&program.words[1..]).envs(&program.variables).process_group(0);
         if let Some(directory) = &program.directory {
             command.current_dir(directory);
@@ -47,18 +57,24 @@ impl<'a> Spawner<'a> {
         for (name, number) in [
             ("PMI_FD", slot as u32),
             ("PMI_RANK", rank),
-            ("PMI_SIZE", plan.size),
-            ("MPI_LOCALRANKID", rank),
-            ("MPI_LOCALNRANKS", plan.size),
+            ("PMI_SIZE", job.size),
+            ("MPI_LOCALRANKID", place as u32),
+            ("MPI_LOCALNRANKS", self.own.ranks.len() as u32),
         ] {
             command.env(name, number.to_string());
         }
 
-        // Rank 0 gets the real thing, so nothing is read that it did not ask for.
-        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
-        let (ours, theirs) = plan.terminals.then(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;
+        let mut input = None;
+        if job.reader != Some(rank) {
+            command.stdin(Stdio::null());
+        } else if !self.has_stdin {
+            let (reader, writer) = io::pipe()?;
+            command.stdin(reader);
+            input = Some(writer);
+        }
+        let (ours, theirs) = job.terminal.map(terminal).and_then(Result::ok).map_or_else(pipe, Ok)?;
         let mut outputs = vec![(Stream::Out, ours)];
-        if plan.one_stream {
+        if job.one_stream {
             command.stderr(theirs.try_clone()?);
         } else {
             let (ours, theirs) = pipe()?;
@@ -68,7 +84,7 @@ impl<'a> Spawner<'a> {
         command.stdout(theirs);
 
         let (pmi, ranks_pmi) = UnixStream::pair()?;
-        let cpus = plan.placement.cpus.get(rank as usize).map(|cpus| cpu_set(cpus)).transpose()?;
+        let cpus = plan.placement.cpus.get(place).map(|cpus| cpu_set(cpus)).transpose()?;
         let signal_mask = self.signal_mask;
         let prepare = move || {
             prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -81,7 +97,7 @@ impl<'a> Spawner<'a> {
         };
         // SAFETY: `prepare` makes system calls and nothing else.
         let child = unsafe { command.pre_exec(prepare) }.spawn()?;
-        Ok(Started { pid: Pid::from_raw(child.id() as i32), pmi, outputs })
+        Ok(Started { pid: Pid::from_raw(child.id() as i32), pmi, outputs, input })
     }
 }
 
@@ -96,10 +112,8 @@ fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// A pseudo-terminal that passes bytes unchanged, and is as large as the real one.
-fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the request fills a `winsize`, or fails and leaves the size unknown.
-    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) };
+fn terminal((rows, columns): (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {
+    let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
     let ends = nix::pty::openpty(&size, None)?;
     let mut modes = termios::tcgetattr(&ends.slave)?;
     termios::cfmakeraw(&mut modes);

@@ -40,7 +40,6 @@ fn what_cannot_run_is_refused_once() {
     refusal("-n 4 ./data").reports(126, &["not an executable"]);
     refusal("-n 4 ./script").reports(127, &["interpreter"]);
     refusal("-wdir data true").reports(2, &["data", "Not a directory"]);
-    refusal("-host localhost,elsewhere true").reports(2, &["elsewhere"]);
     refusal("--oversubscibe true").reports(2, &["--oversubscribe?"]);
 }
 

@@ -1,5 +1,9 @@
 //! Jobs that span test hosts.
 
+mod batch_systems;
 mod fortran;
 mod hosts;
+mod job_endings;
+mod launching;
 mod other_launchers;
+mod watching;
