@@ -34,6 +34,8 @@ library() {
 }
 library libmpi.so.12 mpich
 also lib libmpi.so.12 libmpi.so libmpich.so.12
+# MPICH's mpicxx links its C++ library even to programs that use only the C functions.
+also lib libmpi.so.12 libmpicxx.so.12 libmpichcxx.so.12
 library libmpifort.so.12 fortran "$prefix/lib/libmpi.so.12" -Wl,-rpath,\$ORIGIN
 also lib libmpifort.so.12 libmpifort.so libmpichfort.so.12
 

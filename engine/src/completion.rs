@@ -116,23 +116,6 @@ impl Engine {
         self.test_once(|lane| finish_some(lane, list, most))
     }
 
-    /// Gives buffered sends `room` more bytes.
-    pub fn attach(&self, room: usize) {
-        self.lock().protocol.buffer_room += room;
-    }
-
-    /// Waits for all buffered sends to leave.
-    pub fn flush_buffered(&self) {
-        self.wait_until(|lane| (lane.protocol.buffered == 0).then_some(()));
-    }
-
-    /// Waits for all buffered sends to leave, then takes their room away. Returns how much there was.
-    pub fn detach(&self) -> usize {
-        self.wait_until(|lane| {
-            (lane.protocol.buffered == 0).then(|| std::mem::take(&mut lane.protocol.buffer_room))
-        })
-    }
-
     pub fn start_request(&self, request: Request) -> Result<()> {
         self.lock().start(request)
     }

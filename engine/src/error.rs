@@ -7,6 +7,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// The kinds of error that the MPI standard names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
+    Abi,
     Access,
     Amode,
     Arg,
@@ -51,6 +52,7 @@ pub enum Class {
     RmaShared,
     RmaSync,
     Root,
+    Session,
     Size,
     Tag,
     Topology,

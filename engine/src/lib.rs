@@ -2,6 +2,7 @@
 
 pub mod attribute;
 mod buffer;
+mod buffered;
 mod channel;
 mod collective;
 mod comm;
@@ -26,8 +27,8 @@ pub use buffer::Buffer;
 pub use channel::Channel;
 pub use collective::{Collective, Op, Predefined, Root, reduce_local};
 pub use comm::{
-    Cartesian, Comm, DistributedGraph, Edges, Graph, Group, Likeness, PendingComm, RankRange, Topology,
-    balance_dimensions,
+    Cartesian, Comm, DistributedGraph, Edges, Graph, Group, Likeness, Partitions, PendingComm, RankRange,
+    Topology, balance_dimensions,
 };
 pub use completion::RequestList;
 pub use error::{Class, Error, Result};
@@ -35,6 +36,7 @@ pub use lane::{Lane, Message, Phase, Starter, Step, Task};
 pub use loan::Loan;
 pub use matching::{ANY_SOURCE, ANY_TAG, Envelope, PROC_NULL, TAG_UB};
 pub use protocol::Mode;
+pub use protocol::gauges::{GAUGES, Gauge};
 pub use ranks::Ranks;
 pub use request::{Request, Status};
 pub use rma::{Array, Epoch, Flavour, LockKind, Operation, Place, Segment, Window};

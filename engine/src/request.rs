@@ -320,7 +320,6 @@ impl Requests {
         self.details[index as usize].1 = Extra::default();
     }
 
-    #[cfg(test)]
     pub fn live(&self) -> usize {
         self.slots[1..].iter().filter(|slot| slot.handle & FREE == 0).count()
     }

@@ -167,6 +167,17 @@ impl Numbers {
         Ok(())
     }
 
+    /// Its first element, unless the program passed null for a value that it does not want.
+    pub(crate) fn optional(self) -> Option<Number> {
+        (!self.start.value.is_null()).then_some(Number(self))
+    }
+
+    pub(crate) fn give(self, value: impl Into<i64>) {
+        if let Some(place) = self.optional() {
+            place.set(value.into());
+        }
+    }
+
     /// Refuses a null array, unless it is to be empty. This comes before `get` and `set`.
     #[inline(always)]
     pub(crate) fn expect(self, len: usize) -> Outcome {
@@ -238,6 +249,13 @@ impl<A: Abi> Handles<A> {
         // SAFETY: see the module's comment.
         unsafe { *self.0.value.add(at) = A::from_int(handle) }
     }
+
+    /// Stores one handle, unless the program passed null.
+    pub(crate) fn give(&self, handle: i32) {
+        if !self.0.value.is_null() {
+            self.set(0, handle);
+        }
+    }
 }
 
 /// One handle that a call reads and replaces. It is not null.
@@ -262,6 +280,17 @@ pub struct TextPlace(Arg<*mut u8>);
 impl TextPlace {
     pub(crate) unsafe fn new(start: Arg<*mut u8>) -> Self {
         TextPlace(start)
+    }
+
+    pub(crate) fn is_null(self) -> bool {
+        self.0.value.is_null()
+    }
+
+    /// Stores as much of `text` as fits in `room`, and sets `room` to what all of it takes.
+    pub(crate) fn write_within(self, room: Number, text: &[u8]) -> Outcome {
+        let longest = room.get().natural(Class::Arg)?.checked_sub(1);
+        room.set(text.len() as i64 + 1);
+        longest.map_or(Ok(()), |longest| self.write(&text[..text.len().min(longest)]))
     }
 
     /// Stores `text` and a NUL.

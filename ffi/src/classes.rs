@@ -79,7 +79,25 @@ classes! {
     ERR_RMA_ATTACH = RmaAttach, "the memory cannot be attached";
     ERR_RMA_SHARED = RmaShared, "the memory cannot be shared";
     ERR_RMA_FLAVOR = RmaFlavor, "the wrong flavour of window";
-    ERR_SESSION, "invalid session";
+    ERR_SESSION = Session, "invalid session";
     ERR_PROC_ABORTED, "a peer aborted";
-    ERR_ABI, "an error in the use of the ABI";
+    ERR_ABI = Abi, "an error in the use of the ABI";
+    T_ERR_CANNOT_INIT, "the tool interface cannot be initialised";
+    T_ERR_NOT_ACCESSIBLE, "the variable cannot be reached now";
+    T_ERR_NOT_INITIALIZED, "the tool interface is not initialised";
+    T_ERR_NOT_SUPPORTED, "the tool interface does not support that";
+    T_ERR_MEMORY, "the tool interface is out of memory";
+    T_ERR_INVALID, "invalid use of the tool interface";
+    T_ERR_INVALID_INDEX, "nothing has that index";
+    T_ERR_INVALID_ITEM, "no item has that index";
+    T_ERR_INVALID_SESSION, "invalid tool session";
+    T_ERR_INVALID_HANDLE, "invalid tool handle";
+    T_ERR_INVALID_NAME, "nothing has that name";
+    T_ERR_OUT_OF_HANDLES, "no more tool handles can be made";
+    T_ERR_OUT_OF_SESSIONS, "no more tool sessions can be made";
+    T_ERR_CVAR_SET_NOT_NOW, "the variable cannot be set now";
+    T_ERR_CVAR_SET_NEVER, "the variable cannot be set";
+    T_ERR_PVAR_NO_WRITE, "the variable cannot be written or reset";
+    T_ERR_PVAR_NO_STARTSTOP, "the variable cannot be started or stopped";
+    T_ERR_PVAR_NO_ATOMIC, "the variable cannot be read and reset at once";
 }

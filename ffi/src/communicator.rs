@@ -4,7 +4,7 @@ use crate::abi::Abi;
 use crate::argument::Arg;
 use crate::datatypes::Labels;
 use crate::failure::{Failure, Outcome};
-use crate::handlers::Attached;
+use crate::handlers::{Attached, Errhandler};
 use crate::registry::{Object, object, refuse};
 use crate::runtime;
 use std::ops::Deref;
@@ -18,6 +18,8 @@ pub struct Communicator {
     pub(crate) handle: i32,
     pub(crate) handler: Attached,
     pub(crate) labels: Labels,
+    /// Whether it descends from a session's group, and not from `MPI_Init`'s communicators.
+    pub(crate) of_session: bool,
 }
 
 object!(Communicator, 1, Comm, "communicator");
@@ -32,7 +34,24 @@ impl Communicator {
 
     pub(crate) fn pending(handle: i32, pending: Option<PendingComm>) -> Self {
         let (handler, labels) = Default::default();
-        Communicator { comm: OnceLock::new(), pending: Mutex::new(pending), handle, handler, labels }
+        Communicator {
+            comm: OnceLock::new(),
+            pending: Mutex::new(pending),
+            handle,
+            handler,
+            labels,
+            of_session: false,
+        }
+    }
+
+    pub(crate) fn inheriting(self, handler: Errhandler, of_session: bool) -> Self {
+        Communicator { handler: handler.into(), of_session, ..self }
+    }
+
+    /// `None` for a duplicate that has yet to be finished.
+    #[inline(always)]
+    pub(crate) fn if_ready(&self) -> Option<&Comm> {
+        self.comm.get()
     }
 
     /// `None` for a duplicate that has yet to be finished.
@@ -57,7 +76,7 @@ impl Communicator {
 
     #[inline(always)]
     pub(crate) fn lookup<A: Abi>(handle: i32) -> Option<&'static Self> {
-        runtime::world()?;
+        runtime::if_running()?;
         match Self::find(handle) {
             None if handle == A::COMM_WORLD => Some(Self::predefined()?[0]),
             None if handle == A::COMM_SELF => Some(Self::predefined()?[1]),
@@ -67,20 +86,24 @@ impl Communicator {
 
     #[inline(always)]
     pub(crate) fn checked<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Self> {
-        Self::lookup::<A>(handle.value).ok_or_else(|| refuse_comm(handle, A::COMM_NULL))
+        Self::lookup::<A>(handle.value).ok_or_else(|| refuse_comm::<A>(handle))
     }
 
     /// What `ask` says of the communicator that a request with this context ran on, if that still exists.
     pub(crate) fn with_context<R>(context: u64, ask: impl Fn(&Self) -> R) -> Option<R> {
         let ask = |it: &Self| it.comm.get().filter(|comm| comm.context() == context).map(|_| ask(it));
-        Self::predefined()?.into_iter().find_map(ask).or_else(|| Self::table().find(ask))
+        Self::predefined().into_iter().flatten().find_map(ask).or_else(|| Self::table().find(ask))
     }
 }
 
 #[cold]
 #[inline(never)]
-fn refuse_comm(handle: Arg<i32>, null: i32) -> Failure {
-    runtime::engine().err().unwrap_or_else(|| refuse(handle, null, Class::Comm, Communicator::NOUN))
+fn refuse_comm<A: Abi>(handle: Arg<i32>) -> Failure {
+    let is_predefined = [A::COMM_WORLD, A::COMM_SELF].contains(&handle.value);
+    match runtime::if_running() {
+        Some(_) if !is_predefined => refuse(handle, A::COMM_NULL, Class::Comm, Communicator::NOUN),
+        _ => runtime::not_running(),
+    }
 }
 
 impl Deref for Communicator {

@@ -2,8 +2,7 @@
 
 use crate::abi::Abi;
 use crate::communicator::Communicator;
-use crate::registry::Object;
-use crate::window::Win;
+use crate::handlers::Errhandler;
 use crate::{classes, runtime};
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -49,6 +48,13 @@ impl Failure {
         let mut failure = Failure::new(Class::Other, format_args!("{what} returned error code {code}"));
         failure.0.code = Some(code);
         Err(failure)
+    }
+
+    /// The tool interface returns bare codes, and calls no handler.
+    pub(crate) fn of_tool(code: i32) -> Self {
+        let mut failure = Failure::new(Class::Other, "");
+        failure.0.code = Some(code);
+        failure
     }
 
     #[cold]
@@ -101,21 +107,23 @@ impl From<weft_datatype::Error> for Failure {
     }
 }
 
-/// Ends the exported function `call`, which was made on `comm` if on any, and gives its return value.
+/// Ends the exported function `call`, which was made on `object` if on any, and gives its return value.
 #[inline(always)]
-pub fn finish<A: Abi>(outcome: Outcome, call: &'static &'static str, comm: Option<A::Handle>) -> i32 {
+pub fn finish<A: Abi>(outcome: Outcome, call: &'static &'static str, object: Option<A::Handle>) -> i32 {
     match outcome {
         Ok(()) => A::SUCCESS,
-        Err(failure) => raise::<A>(failure, call, comm.map_or(A::COMM_NULL, A::to_int)),
+        Err(failure) => raise::<A>(failure, call, object.map_or(A::COMM_NULL, A::to_int)),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn raise<A: Abi>(failure: Failure, call: &&str, comm: i32) -> i32 {
+fn raise<A: Abi>(failure: Failure, call: &&str, object: i32) -> i32 {
+    if call.starts_with("MPI_T_") {
+        return failure.0.code.unwrap_or(A::T_ERR_INVALID);
+    }
     let handling = |comm: &Communicator| (comm.handle, comm.handler.get());
-    let of_call = Communicator::lookup::<A>(comm).map(handling);
-    let of_call = of_call.or_else(|| Win::find(comm).map(|win| (win.handle, win.handler.get())));
+    let of_call = Errhandler::of_object::<A>(object);
     let of_request = || Communicator::with_context(failure.0.context?, handling);
     // MPI 4 sends the other errors to MPI_COMM_SELF, and older versions to MPI_COMM_WORLD. Programs are
     // written for each, so the one that was given a handler gets them.
@@ -124,7 +132,7 @@ fn raise<A: Abi>(failure: Failure, call: &&str, comm: i32) -> i32 {
         predefined.into_iter().rev().find(|(_, handler)| handler.action != Handler::Fatal)
     };
     let code = failure.code::<A>(call);
-    let (comm, handler) = of_call.or_else(of_request).or_else(of_nothing).unwrap_or_default();
-    handler.invoke::<A>(comm, code, || failure.describe(call));
+    let (object, handler) = of_call.or_else(of_request).or_else(of_nothing).unwrap_or_default();
+    handler.invoke(object, code, || failure.describe(call));
     code
 }

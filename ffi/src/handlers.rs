@@ -2,16 +2,24 @@
 
 use crate::abi::Abi;
 use crate::argument::Arg;
+use crate::calls::sessions::Session;
+use crate::communicator::Communicator;
 use crate::failure::{Outcome, lock};
 use crate::registry::{Held, Object, object};
+use crate::window::Win;
 use crate::{caller, runtime};
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
+use weft::Class;
 use weft::errhandler::Handler;
 
-/// The address of a program's handler, and the noun for the objects that it takes.
+/// A program's handler.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Function(pub(crate) usize, pub(crate) &'static str);
+pub(crate) struct Function {
+    pub(crate) address: usize,
+    /// The null handle of the kind of object that it was made for.
+    pub(crate) kind: i32,
+}
 
 object!(Function, 5, Errhandler, "error handler");
 
@@ -33,14 +41,26 @@ impl Errhandler {
         }
     }
 
-    /// The same, if it may be attached to a `T`.
-    pub(crate) fn for_object<A: Abi, T: Object>(handle: Arg<i32>) -> Outcome<Self> {
-        match Self::from_handle::<A>(handle)? {
-            Errhandler { action: Handler::User(Function(_, noun)), .. } if noun != T::NOUN => {
-                Err(handle.refuse_handle(Function::CLASS, format_args!("that handler was made for a {noun}")))
-            }
-            handler => Ok(handler),
+    /// The same, for an object whose null handle is `kind`.
+    pub(crate) fn for_kind<A: Abi>(handle: Arg<i32>, kind: i32) -> Outcome<Self> {
+        let handler = Self::from_handle::<A>(handle)?;
+        if matches!(handler.action, Handler::User(function) if function.kind != kind) {
+            return Err(handle.refuse_handle(Class::Errhandler, "that handler was made for another kind of object"));
         }
+        Ok(handler)
+    }
+
+    /// The handler of the object that has this handle, whatever its kind, and the handle to tell it of. A call
+    /// that makes an object from none names the handler itself.
+    pub(crate) fn of_object<A: Abi>(handle: i32) -> Option<(i32, Self)> {
+        let attached = Communicator::lookup::<A>(handle)
+            .map(|comm| &comm.handler)
+            .or_else(|| Session::find(handle).map(|session| &session.handler))
+.or_else(|| Win::find(handle).map(|win| &win.handler));
+        attached.map(|attached| (handle, attached.get())).or_else(|| {
+            let handler = Self::from_handle::<A>(Arg::new(&"errhandler", handle)).ok()?;
+            Some((Function::find(handle).map_or(A::COMM_NULL, |function| function.kind), handler))
+        })
     }
 
     /// A handle for the program to free.
@@ -58,15 +78,16 @@ impl Errhandler {
         ]
     }
 
-    pub(crate) fn invoke<A: Abi>(&self, comm: i32, mut code: i32, text: impl FnOnce() -> String) {
+    pub(crate) fn invoke(&self, object: i32, mut code: i32, text: impl FnOnce() -> String) {
         match self.action {
             Handler::Fatal | Handler::Abort => runtime::abort(1, &(text() + &caller::describe())),
             Handler::Return => {}
-            // SAFETY: the program gave this address as a function of this type.
+            // SAFETY: the program gave this address as a function of this type. The machine is little-endian, so a
+            // handle of either width can be read from a word.
             Handler::User(function) => unsafe {
-                let function: unsafe extern "C" fn(*mut A::Handle, *mut c_int, ...) =
-                    std::mem::transmute(function.0);
-                function(&mut A::from_int(comm), &mut code);
+                let function: unsafe extern "C" fn(*mut isize, *mut c_int, ...) =
+                    std::mem::transmute(function.address);
+                function(&mut (object as isize), &mut code);
             },
         }
     }
@@ -75,6 +96,12 @@ impl Errhandler {
 /// An object's handler, which any thread may read or replace.
 #[derive(Default)]
 pub(crate) struct Attached(Mutex<Errhandler>);
+
+impl From<Errhandler> for Attached {
+    fn from(handler: Errhandler) -> Self {
+        Attached(Mutex::new(handler))
+    }
+}
 
 impl Attached {
     pub(crate) fn get(&self) -> Errhandler {

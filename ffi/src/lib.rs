@@ -28,6 +28,7 @@ mod window;
 pub use abi::{Abi, Constants, RawStatus};
 pub use argument::Arg;
 pub use calls::Calls;
+pub use calls::tools::ALL_HANDLES;
 pub use express::Express;
 pub use failure::{Failure, finish};
 pub use give::Give;

@@ -2,6 +2,7 @@
 
 use crate::abi::Abi;
 use crate::argument::{Arg, Handles, Numbers};
+use crate::calls::generalised;
 use crate::failure::{Failure, Outcome};
 use crate::registry::{handle_of, key_of, refuse};
 use crate::status::Statuses;
@@ -9,17 +10,28 @@ use weft::handle::KEY_BITS;
 use weft::{Class, Error, Request, RequestList, Status};
 
 const TAG: u32 = 11;
+/// A generalised request is a request of the engine's too.
+const GENERALISED_TAG: u32 = 13;
 
 #[inline(always)]
 pub(crate) fn handle(request: Request) -> i32 {
     handle_of(TAG, request.to_bits())
 }
 
+pub(crate) fn generalised_handle(request: Request) -> i32 {
+    handle_of(GENERALISED_TAG, request.to_bits())
+}
+
+#[inline(always)]
+pub(crate) fn is_generalised(handle: i32) -> bool {
+    key_of(GENERALISED_TAG, handle) >> KEY_BITS == 0
+}
+
 /// The engine has yet to say whether it is live.
 #[inline(always)]
 fn find(handle: i32) -> Option<Request> {
     let key = key_of(TAG, handle);
-    (key >> KEY_BITS == 0).then(|| Request::from_bits(key))
+    (key >> KEY_BITS == 0 || is_generalised(handle)).then(|| Request::from_bits(key % (1 << KEY_BITS)))
 }
 
 #[inline(always)]
@@ -68,6 +80,18 @@ impl Filing for Numbers {
     }
 }
 
+/// A finished request that needs more, once the lane's lock is free.
+struct Noted {
+    index: usize,
+    place: usize,
+    need: Need,
+}
+
+enum Need {
+    Report(Failure),
+    Callbacks { handle: Arg<i32>, reaped: bool },
+}
+
 struct Failed {
     index: usize,
     place: usize,
@@ -80,27 +104,30 @@ pub(crate) struct Completion<A: Abi, F> {
     pub(crate) statuses: Statuses<A>,
     filing: F,
     finished: usize,
-    failed: Failures,
+    noted: Notes,
 }
 
 /// One word, which stays in a register while all is well.
-type Failures = Option<Box<Vec<Failed>>>;
+type Notes = Option<Box<Vec<Noted>>>;
 
 impl<A: Abi, F: Filing> Completion<A, F> {
     #[inline(always)]
     pub(crate) fn new(requests: Requests<A>, statuses: Statuses<A>, filing: F) -> Self {
-        Completion { requests, statuses, filing, finished: 0, failed: None }
+        Completion { requests, statuses, filing, finished: 0, noted: None }
     }
 
     /// Files a request's status, and leaves its handle alone.
     #[inline(always)]
-    pub(crate) fn record(&mut self, index: usize, status: Status) {
+    pub(crate) fn record(&mut self, index: usize, status: Status, reaped: bool) {
         let place = self.filing.place(index, self.finished);
         self.finished += 1;
         self.statuses.set(place, &status);
         let handle = self.requests.handles.get(index);
         if let Some(error) = status.error {
-            self.failed = note(self.failed.take(), handle, index, place, error, status.context);
+            self.noted =
+                note(self.noted.take(), index, place, failure_of(handle, index, error, status.context));
+        } else if is_generalised(handle.value) {
+            self.noted = note(self.noted.take(), index, place, Need::Callbacks { handle, reaped });
         } else if handle.value == A::REQUEST_NULL {
             self.statuses.set_error(place, A::SUCCESS);
         }
@@ -109,27 +136,31 @@ impl<A: Abi, F: Filing> Completion<A, F> {
     /// The outcome of a call with one status.
     #[inline(always)]
     pub(crate) fn outcome(self) -> Outcome {
-        self.failed.and_then(|mut failed| failed.pop()).map_or(Ok(()), |failed| Err(failed.failure))
+        self.noted
+            .and_then(|noted| attend_to(noted, &self.statuses).pop())
+            .map_or(Ok(()), |failed| Err(failed.failure))
     }
 
     /// The outcome of `call`, which has filled `filled` statuses and reports failures in them.
     #[inline(always)]
     pub(crate) fn outcome_in_statuses(self, call: &'static &'static str, filled: usize) -> Outcome {
-        self.failed.map_or(Ok(()), |failed| Err(report(failed, self.statuses, call, filled)))
+        self.noted
+            .map_or(Ok(()), |noted| report(attend_to(noted, &self.statuses), self.statuses, call, filled))
     }
 }
 
 #[cold]
 #[inline(never)]
-fn note(
-    failed: Failures,
-    handle: Arg<i32>,
-    index: usize,
-    place: usize,
-    error: Error,
-    context: Option<u64>,
-) -> Failures {
-    let failure = match error.class() {
+fn note(noted: Notes, index: usize, place: usize, need: Need) -> Notes {
+    let mut noted = noted.unwrap_or_default();
+    noted.push(Noted { index, place, need });
+    Some(noted)
+}
+
+#[cold]
+#[inline(never)]
+fn failure_of(handle: Arg<i32>, index: usize, error: Error, context: Option<u64>) -> Need {
+    Need::Report(match error.class() {
         Class::Request => handle.refuse_element(
             index,
             &format_args!("{:#010x}", handle.value),
@@ -137,33 +168,43 @@ fn note(
             &error.to_string(),
         ),
         _ => Failure::of_request(error, context),
-    };
-    let mut failed = failed.unwrap_or_default();
-    failed.push(Failed { index, place, failure });
-    Some(failed)
+    })
 }
 
 #[cold]
 #[inline(never)]
 #[allow(clippy::boxed_local, clippy::box_collection, reason = "the caller has only the box")]
-fn report<A: Abi>(
-    mut failed: Box<Vec<Failed>>,
-    statuses: Statuses<A>,
-    call: &&str,
-    filled: usize,
-) -> Failure {
+fn attend_to<A: Abi>(noted: Box<Vec<Noted>>, statuses: &Statuses<A>) -> Vec<Failed> {
+    let failed = |Noted { index, place, need }| {
+        let failure = match need {
+            Need::Report(failure) => failure,
+            Need::Callbacks { handle, reaped } => {
+                generalised::conclude(handle, reaped, statuses, place).err()?
+            }
+        };
+        Some(Failed { index, place, failure })
+    };
+    noted.into_iter().filter_map(failed).collect()
+}
+
+#[cold]
+#[inline(never)]
+fn report<A: Abi>(mut failed: Vec<Failed>, statuses: Statuses<A>, call: &&str, filled: usize) -> Outcome {
+    if failed.is_empty() {
+        return Ok(());
+    }
     (0..filled).for_each(|place| statuses.set_error(place, A::SUCCESS));
-    for Failed { place, failure, .. } in failed.iter() {
+    for Failed { place, failure, .. } in &failed {
         statuses.set_error(*place, failure.code::<A>(call));
     }
     // A bad handle is a bad argument, not a failed request.
-    match failed.iter().position(|it| it.failure.class() == Class::Request) {
+    Err(match failed.iter().position(|it| it.failure.class() == Class::Request) {
         Some(at) => failed.swap_remove(at).failure,
         None => {
             let first = failed.swap_remove(0);
             first.failure.in_status::<A>(first.index)
         }
-    }
+    })
 }
 
 impl<A: Abi, F: Filing> RequestList for Completion<A, F> {
@@ -183,7 +224,7 @@ impl<A: Abi, F: Filing> RequestList for Completion<A, F> {
     #[inline(always)]
     fn finish(&mut self, index: usize, status: Status) {
         let survives = status.persistent || is_bad_handle(&status);
-        self.record(index, status);
+        self.record(index, status, true);
         if !survives {
             self.requests.handles.set(index, A::REQUEST_NULL);
         }

@@ -49,6 +49,19 @@ impl<A: Abi> Statuses<A> {
         self.set_error(at, A::SUCCESS);
     }
 
+    /// Has the program fill a status, which it may do even if that is then ignored.
+    pub(crate) fn filled_by<T>(&self, at: usize, fill: impl FnOnce(&mut A::Status) -> T) -> T {
+        // SAFETY: a status is made of integers.
+        let mut status = unsafe { std::mem::zeroed() };
+        Statuses::<A>(&mut status).set_empty(0);
+        let result = fill(&mut status);
+        self.change(at, |raw| {
+            status.envelope()[ERROR] = raw.envelope()[ERROR];
+            *raw = status;
+        });
+        result
+    }
+
     /// Stores the one status of a call, whose error is the call's.
     #[inline(always)]
     pub(crate) fn report(&self, status: Status) -> Outcome {

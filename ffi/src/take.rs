@@ -6,8 +6,11 @@ use crate::abi::Abi;
 use crate::argument::{Arg, Handles, Int, Number, Numbers, Place, TextPlace};
 use crate::attribute::{Callbacks, Language, Value};
 use crate::calls::collectives::Form;
+use crate::calls::generalised::Functions;
 use crate::calls::groups;
 use crate::calls::info::{ENVIRONMENT, Hints, Shared};
+use crate::calls::sessions::Session;
+use crate::calls::tools::Label;
 use crate::communicator::Communicator;
 use crate::data::{BlockTypes, Blocks, Operands, Side};
 use crate::failure::Outcome;
@@ -49,6 +52,17 @@ impl<A: Abi> Take<A> {
     pub unsafe fn side(base: Address, count: Arg<impl Int>, datatype: Handle<A>) -> Outcome<Side<A>> {
         // SAFETY: the caller's promise.
         Ok(unsafe { Side::new(base, wide(count), int::<A>(datatype)) })
+    }
+
+    /// One partition, and how many there are.
+    pub unsafe fn partitions(
+        base: Address,
+        partitions: Arg<c_int>,
+        count: Arg<i64>,
+        datatype: Handle<A>,
+    ) -> Outcome<(Side<A>, usize)> {
+        // SAFETY: the caller's promise.
+        Ok((unsafe { Self::side(base, count, datatype) }?, partitions.natural(Class::Arg)?))
     }
 
     #[inline(always)]
@@ -154,6 +168,10 @@ impl<A: Abi> Take<A> {
 
     pub fn comm_object(comm: Handle<A>) -> Outcome<&'static Communicator> {
         Communicator::checked::<A>(int::<A>(comm))
+    }
+
+    pub fn session(session: Handle<A>) -> Outcome<&'static Session> {
+        Session::get(int::<A>(session), A::SESSION_NULL)
     }
 
     pub fn group(group: Handle<A>) -> Outcome<&'static Group> {
@@ -282,6 +300,29 @@ impl<A: Abi> Take<A> {
     pub unsafe fn text_place(start: Address) -> Outcome<TextPlace> {
         // SAFETY: the caller's promise.
         Ok(unsafe { TextPlace::new(start) })
+    }
+
+    pub unsafe fn label(text: Address, room: Arg<*mut c_int>) -> Outcome<Label> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Label(TextPlace::new(text), Numbers::new(room)) })
+    }
+
+    pub unsafe fn request_functions(query: Address, free: Address, cancel: Address) -> Outcome<Functions> {
+        // SAFETY: the caller's promise.
+        let [query, free, cancel] = [query, free, cancel].map(|function| unsafe { Self::function(function) });
+        Ok(Functions { language: Language::C, query: query?, free: free?, cancel: cancel? })
+    }
+
+    pub unsafe fn fortran_request_functions(
+        query: Address,
+        free: Address,
+        cancel: Address,
+    ) -> Outcome<Functions> {
+        // SAFETY: the caller's promise.
+        Ok(Functions {
+            language: Language::Fortran,
+            ..unsafe { Self::request_functions(query, free, cancel) }?
+        })
     }
 
     pub unsafe fn function(function: Address) -> Outcome<usize> {

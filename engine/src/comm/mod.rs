@@ -5,6 +5,7 @@ mod construct;
 mod graph;
 mod group;
 mod inter;
+mod partitioned;
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,6 +15,7 @@ pub use cartesian::{Cartesian, balance_dimensions};
 pub use construct::PendingComm;
 pub use graph::{DistributedGraph, Edges, Graph};
 pub use group::{Group, Likeness, RankRange};
+pub use partitioned::Partitions;
 
 use crate::collective::{Commons, Layout, Neighbours, Site, Venue};
 use crate::{Channel, Class, Engine, Error, Result};

@@ -113,6 +113,17 @@ impl Lane {
         Ok(request)
     }
 
+    /// A request that is pending until [`Lane::close_request`].
+    pub fn open_request(&mut self) -> Result<Request> {
+        self.protocol.requests.create(State::Task, NO_ENVELOPE, Buffer::EMPTY)
+    }
+
+    /// Completes a request from [`Lane::open_request`], once.
+    pub fn close_request(&mut self, request: Request) {
+        self.protocol.requests.complete_with(request.index(), Status::EMPTY);
+        self.news = true;
+    }
+
     /// Makes an inactive persistent request.
     pub fn persist(&mut self, start: Starter) -> Result<Request> {
         let request = self.protocol.requests.create(State::Persistent, NO_ENVELOPE, Buffer::EMPTY)?;

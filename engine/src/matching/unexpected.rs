@@ -67,6 +67,10 @@ impl Unexpected {
         self.nodes.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn get(&mut self, key: usize) -> &mut Arrival {
         &mut self.nodes[key].arrival
     }

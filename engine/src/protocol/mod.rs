@@ -8,6 +8,7 @@ mod absorb;
 mod arrive;
 mod cancel;
 mod flow;
+pub mod gauges;
 mod peer;
 mod receive;
 mod send;

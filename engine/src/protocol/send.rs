@@ -89,7 +89,7 @@ impl Protocol {
         envelope: Envelope,
         buffer: &Buffer,
     ) -> Result<()> {
-        let (len, free) = (buffer.len(), self.buffer_room - self.buffered);
+        let (len, free) = (buffer.len(), self.buffer_room.saturating_sub(self.buffered));
         if len > free {
             let room = self.buffer_room;
             let message =

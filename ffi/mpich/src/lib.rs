@@ -89,6 +89,12 @@ pub static MPI_WEIGHTS_EMPTY: Mark = Mark(&MARKED[1]);
 pub static mut MPI_F_STATUS_IGNORE: *mut c_int = null_mut();
 #[unsafe(no_mangle)]
 pub static mut MPI_F_STATUSES_IGNORE: *mut c_int = null_mut();
+#[unsafe(no_mangle)]
+pub static mut MPI_F08_STATUS_IGNORE: *mut c_int = null_mut();
+#[unsafe(no_mangle)]
+pub static mut MPI_F08_STATUSES_IGNORE: *mut c_int = null_mut();
+#[unsafe(no_mangle)]
+pub static MPI_T_PVAR_ALL_HANDLES: isize = weft_ffi::ALL_HANDLES;
 
 /// What `MPI_COMM_DUP_FN` and `MPI_TYPE_DUP_FN` name.
 ///

@@ -1,12 +1,16 @@
 //! Making, describing and freeing communicators.
 
 use crate::argument::{Place, clip};
+use crate::calls::buffers::Owner;
 use crate::calls::info::Hints;
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, lock};
 use crate::registry::Object;
 use crate::{Abi, Arg, Calls, Failure, requests};
-use weft::{Class, Comm, Group};
+use weft::{Class, Collective, Comm, Group};
+
+/// The name of a node as a hardware resource.
+pub(crate) const NODE: &str = "hwloc://Machine";
 
 impl<A: Abi> Calls<A> {
     pub fn comm_rank(comm: &Comm) -> Outcome<usize> {
@@ -93,8 +97,8 @@ impl<A: Abi> Calls<A> {
     pub fn comm_split_type(comm: &Communicator, kind: Arg<i32>, key: Arg<i32>, hints: Hints) -> Outcome<i32> {
         // A node's shared memory is the only resource that Weft splits by. For any other, a rank gets no
         // communicator, as the standard allows.
-        let names_node =
-            hints.is_some_and(|it| lock(it).get("mpi_hw_resource_type") == Some(b"mpi_shared_memory"));
+        let is_node = |name: &[u8]| name == b"mpi_shared_memory" || name == NODE.as_bytes();
+        let names_node = hints.is_some_and(|it| lock(it).get("mpi_hw_resource_type").is_some_and(is_node));
         let takes_part = kind.among(&[
             (A::COMM_TYPE_SHARED, true),
             (A::COMM_TYPE_HW_GUIDED, names_node),
@@ -115,11 +119,21 @@ impl<A: Abi> Calls<A> {
         let bridge = || -> Outcome<(&Comm, usize)> {
             Ok((Communicator::checked::<A>(peer)?, remote_leader.natural(Class::Rank)?))
         };
+        Self::child(local, Some(Self::connect(local, leader, bridge, tag)?))
+    }
+
+    /// Only the leader works out the `bridge`.
+    pub(crate) fn connect<'a>(
+        local: &Comm,
+        leader: usize,
+        bridge: impl FnOnce() -> Outcome<(&'a Comm, usize)>,
+        tag: i32,
+    ) -> Outcome<Comm> {
         let bridge = (local.rank() == leader).then(bridge).transpose();
         // A leader with bad arguments still takes part, so that its group fails instead of waiting.
         let made = local.connect_groups(leader, bridge.as_ref().ok().copied().flatten(), tag);
         bridge?;
-        Self::child(local, Some(made?))
+        Ok(made?)
     }
 
     pub fn intercomm_merge(comm: &Communicator, high: bool) -> Outcome<i32> {
@@ -132,7 +146,17 @@ impl<A: Abi> Calls<A> {
             return Err(Communicator::refuse_to_free(place.get()));
         }
         comm.labels.attributes.clear(comm.handle)?;
+        if let Some(comm) = comm.if_ready() {
+            Owner::Comm(comm.context()).detach()?;
+        }
         Communicator::free(place, A::COMM_NULL)
+    }
+
+    pub fn comm_disconnect(place: Place<A>) -> Outcome {
+        let comm = Comm::clone(Communicator::checked::<A>(place.get())?);
+        Self::comm_free(place)?;
+        Owner::Comm(comm.context()).flush()?;
+        Ok(Collective::barrier(&comm)?.run()?)
     }
 
     /// The handle for what a constructor made of `parent`.
@@ -142,11 +166,7 @@ impl<A: Abi> Calls<A> {
 
     fn adopt(parent: &Communicator, make: impl FnOnce(i32) -> Communicator) -> Outcome<i32> {
         let handler = parent.handler.get();
-        Communicator::add(|handle| {
-            let child = make(handle);
-            child.handler.set(handler);
-            child
-        })
+        Communicator::add(|handle| make(handle).inheriting(handler, parent.of_session))
     }
 
     fn copy_attributes(parent: &Communicator, child: i32) -> Outcome<i32> {

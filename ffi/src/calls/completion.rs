@@ -1,8 +1,9 @@
 //! Waiting for requests, testing them, and what else a program does with one.
 
 use crate::argument::{Number, Numbers, Place};
+use crate::calls::generalised;
 use crate::failure::Outcome;
-use crate::requests::{self, ByIndex, Completion, Filing, Requests, blame, is_bad_handle};
+use crate::requests::{self, ByIndex, Completion, Filing, Requests, blame, is_bad_handle, is_generalised};
 use crate::status::Statuses;
 use crate::{Abi, Arg, Calls, runtime};
 use weft::{Engine, Phase, Request, RequestList, Status};
@@ -31,7 +32,7 @@ impl<A: Abi> Calls<A> {
         flag.set(1);
         let Some(request) = Self::unless_null(handle, &status)? else { return Ok(()) };
         match runtime::engine()?.peek(request) {
-            Some(done) => return Self::tell(handle, done, &status),
+            Some(done) => return Self::tell(handle, done, &status, false),
             None => flag.set(0),
         }
         Ok(())
@@ -53,13 +54,17 @@ impl<A: Abi> Calls<A> {
         if !done.persistent && !is_bad_handle(&done) {
             place.set(A::REQUEST_NULL);
         }
-        Self::tell(handle, done, status)
+        Self::tell(handle, done, status, true)
     }
 
     #[inline(always)]
-    fn tell(handle: Arg<i32>, done: Status, status: &Statuses<A>) -> Outcome {
+    fn tell(handle: Arg<i32>, done: Status, status: &Statuses<A>, reaped: bool) -> Outcome {
         status.set(0, &done);
-        done.error.map_or(Ok(()), |error| Err(blame(handle, error, done.context)))
+        match done.error {
+            Some(error) => Err(blame(handle, error, done.context)),
+            None if is_generalised(handle.value) => generalised::conclude(handle, reaped, status, 0),
+            None => Ok(()),
+        }
     }
 
     #[inline(always)]
@@ -82,7 +87,7 @@ impl<A: Abi> Calls<A> {
             (0..count).map(&mut peek).collect::<Option<Vec<_>>>()
         });
         flag.set(done.is_some().into());
-        done.into_iter().flatten().enumerate().for_each(|(index, status)| all.record(index, status));
+        done.into_iter().flatten().enumerate().for_each(|(index, status)| all.record(index, status, false));
         all.outcome_in_statuses(&"MPI_Request_get_status_all", count)
     }
 
@@ -176,11 +181,19 @@ impl<A: Abi> Calls<A> {
     }
 
     pub fn cancel(place: Place<A>) -> Outcome {
-        Self::act(place.get(), Engine::cancel)
+        let handle = place.get();
+        if is_generalised(handle.value) {
+            generalised::cancel(handle)
+        } else {
+            Self::act(handle, Engine::cancel)
+        }
     }
 
     pub fn request_free(place: Place<A>) -> Outcome {
-        Self::act(place.get(), Engine::free).map(|()| place.set(A::REQUEST_NULL))
+        let handle = place.get();
+        Self::act(handle, Engine::free)?;
+        place.set(A::REQUEST_NULL);
+        if is_generalised(handle.value) { generalised::free(handle) } else { Ok(()) }
     }
 
     #[inline]
@@ -196,7 +209,7 @@ fn peek_some<A: Abi>(engine: &Engine, list: &mut Completion<A, impl Filing>, mos
         for index in 0..list.count() {
             match list.get(index).map(|request| (request, lane.phase(request))) {
                 Some((request, Phase::Done)) if found < most => {
-                    list.record(index, lane.peek(request)?);
+                    list.record(index, lane.peek(request)?, false);
                     found += 1;
                 }
                 Some((_, Phase::Pending)) => pending = true,

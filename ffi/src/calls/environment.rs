@@ -1,13 +1,14 @@
 //! Starting and ending MPI, and what a program can ask of its surroundings.
 
 use crate::argument::clip;
+use crate::calls::communicators::NODE;
 use crate::calls::info::Hints;
 use crate::communicator::Communicator;
 use crate::failure::Outcome;
-use crate::runtime::{self, Started};
-use crate::{Abi, Arg, Calls, Failure};
-use std::ptr::null_mut;
-use weft::{Class, Collective, Comm, Engine};
+use crate::runtime::{self, Initialised};
+use crate::{Abi, Arg, Calls};
+use weft::Comm;
+use weft::info::Info;
 
 impl<A: Abi> Calls<A> {
     pub fn init() -> Outcome {
@@ -17,24 +18,9 @@ impl<A: Abi> Calls<A> {
     pub fn init_thread(required: Arg<i32>) -> Outcome<i32> {
         let levels = [A::THREAD_SINGLE, A::THREAD_FUNNELED, A::THREAD_SERIALIZED, A::THREAD_MULTIPLE];
         let thread_level = required.among(&levels.map(|level| (level, level)))?;
-        if runtime::started().is_some() {
-            return Err(Failure::new(Class::Other, "MPI has been initialised already"));
-        }
-        // A panic must not unwind into C, nor leave the other ranks waiting.
-        std::panic::set_hook(Box::new(|panic| {
-            let rank = runtime::world_rank().map_or("a starting rank".into(), |rank| format!("rank {rank}"));
-            runtime::abort(
-                1,
-                &format!("a fault inside Weft on {rank}: {}", panic.to_string().replace('\n', " ")),
-            )
-        }));
-        if std::env::var_os("PMI_FD").is_some() {
-            flush_each_line();
-        }
-        let engine = Engine::start()?;
-        let world = Comm::world(&engine).unwrap_or_else(|error| engine.abort(1, &error.to_string()));
-        Communicator::predefine::<A>(world.clone(), Comm::alone(&engine));
-        runtime::begin(Started { engine, world, thread_level, main_thread: this_thread() });
+        runtime::begin(Initialised { thread_level, main_thread: this_thread() }, |started| {
+            Communicator::predefine::<A>(started.world.clone(), Comm::alone(&started.engine));
+        })?;
         Ok(thread_level)
     }
 
@@ -44,20 +30,15 @@ impl<A: Abi> Calls<A> {
         for comm in [alone, world] {
             comm.labels.attributes.clear(comm.handle)?;
         }
-        let engine = runtime::engine()?;
-        engine.flush_buffered();
-        Collective::barrier(world)?.run()?;
-        engine.shut_down()?;
-        runtime::end();
-        Ok(())
+        runtime::end()
     }
 
     pub fn initialized() -> Outcome<bool> {
-        Ok(runtime::started().is_some())
+        Ok(runtime::initialised().is_some())
     }
 
     pub fn finalized() -> Outcome<bool> {
-        Ok(runtime::started().is_some() && runtime::world().is_none())
+        Ok(runtime::initialised().is_some() && runtime::world().is_none())
     }
 
     pub fn abort(_comm: Arg<i32>, code: Arg<i32>) -> Outcome {
@@ -66,19 +47,15 @@ impl<A: Abi> Calls<A> {
     }
 
     pub fn query_thread() -> Outcome<i32> {
-        Ok(runtime::started().ok_or_else(runtime::not_running)?.thread_level)
+        Ok(runtime::initialised().ok_or_else(runtime::not_running)?.thread_level)
     }
 
     pub fn is_thread_main() -> Outcome<bool> {
-        Ok(runtime::started().ok_or_else(runtime::not_running)?.main_thread == this_thread())
+        Ok(runtime::initialised().ok_or_else(runtime::not_running)?.main_thread == this_thread())
     }
 
     pub fn get_version() -> Outcome<(i32, i32)> {
         Ok((A::VERSION, A::SUBVERSION))
-    }
-
-    pub fn abi_get_version() -> Outcome<(i32, i32)> {
-        Ok(A::STANDARD_VERSION)
     }
 
     pub fn get_library_version() -> Outcome<Vec<u8>> {
@@ -87,6 +64,13 @@ impl<A: Abi> Calls<A> {
 
     pub fn get_processor_name() -> Outcome<Vec<u8>> {
         Ok(clip(runtime::engine()?.host().as_bytes(), A::MAX_PROCESSOR_NAME))
+    }
+
+    /// The node is the only resource that Weft splits by, and no rank spans two.
+    pub fn get_hw_resource_info() -> Outcome<i32> {
+        let mut info = Info::default();
+        info.set(NODE, "true");
+        Self::add_info(info)
     }
 
     #[inline]
@@ -140,20 +124,4 @@ fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> l
     // SAFETY: `time` is writable.
     unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
-}
-
-/// Under a launcher, standard output is a pipe, and C would hold back what was printed before a crash.
-fn flush_each_line() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-        fn __fbufsize(stream: *mut libc::FILE) -> usize;
-    }
-    // SAFETY: `stdout` is C's stream, and C lets a null buffer mean its own.
-    unsafe {
-        // An unbuffered stream, which the program must have asked for, has a buffer of one byte.
-        if __fbufsize(stdout) != 1 {
-            libc::fflush(stdout);
-            libc::setvbuf(stdout, null_mut(), libc::_IOLBF, 0);
-        }
-    }
 }

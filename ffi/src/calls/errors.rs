@@ -1,6 +1,7 @@
 //! Error handlers, classes and strings.
 
 use crate::argument::{Place, clip};
+use crate::calls::sessions::Session;
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, codes};
 use crate::handlers::{Errhandler, Function};
@@ -10,43 +11,43 @@ use crate::{Abi, Arg, Calls, Failure, classes, runtime};
 use weft::Class;
 use weft::errhandler::LAST_PREDEFINED;
 
+/// The four calls on one kind of object, which has the fields `handle` and `handler`.
+macro_rules! handler_calls {
+    ($object:ty, $null:ident, $name:literal: $create:ident $set:ident $get:ident $call:ident) => {
+        pub fn $create(address: usize) -> Outcome<i32> {
+            Function::add(|_| Function { address, kind: A::$null })
+        }
+
+        pub fn $set(object: &$object, handler: Arg<i32>) -> Outcome {
+            Errhandler::for_kind::<A>(handler, A::$null).map(|handler| object.handler.set(handler))
+        }
+
+        pub fn $get(object: &$object) -> Outcome<i32> {
+            Ok(object.handler.get().new_handle::<A>())
+        }
+
+        pub fn $call(object: &$object, code: Arg<i32>) -> Outcome {
+            Self::call_errhandler($name, object.handle, object.handler.get(), code)
+        }
+    };
+}
+
 impl<A: Abi> Calls<A> {
-    pub fn comm_create_errhandler(function: usize) -> Outcome<i32> {
-        Function::add(|_| Function(function, Communicator::NOUN))
-    }
+    handler_calls!(
+        Communicator, COMM_NULL, "MPI_Comm_call_errhandler":
+        comm_create_errhandler comm_set_errhandler comm_get_errhandler comm_call_errhandler
+    );
+    handler_calls!(
+        Session, SESSION_NULL, "MPI_Session_call_errhandler":
+        session_create_errhandler session_set_errhandler session_get_errhandler session_call_errhandler
+    );
+    handler_calls!(
+        Win, WIN_NULL, "MPI_Win_call_errhandler":
+        win_create_errhandler win_set_errhandler win_get_errhandler win_call_errhandler
+    );
 
-    pub fn comm_set_errhandler(comm: &Communicator, handler: Arg<i32>) -> Outcome {
-        comm.handler.set(Errhandler::for_object::<A, Communicator>(handler)?);
-        Ok(())
-    }
-
-    pub fn comm_get_errhandler(comm: &Communicator) -> Outcome<i32> {
-        Ok(comm.handler.get().new_handle::<A>())
-    }
-
-    pub fn comm_call_errhandler(comm: &Communicator, code: Arg<i32>) -> Outcome {
-        Self::call_errhandler("MPI_Comm_call_errhandler", comm.handler.get(), comm.handle, code)
-    }
-
-    pub fn win_create_errhandler(function: usize) -> Outcome<i32> {
-        Function::add(|_| Function(function, Win::NOUN))
-    }
-
-    pub fn win_set_errhandler(win: &Win, handler: Arg<i32>) -> Outcome {
-        win.handler.set(Errhandler::for_object::<A, Win>(handler)?);
-        Ok(())
-    }
-
-    pub fn win_get_errhandler(win: &Win) -> Outcome<i32> {
-        Ok(win.handler.get().new_handle::<A>())
-    }
-
-    pub fn win_call_errhandler(win: &Win, code: Arg<i32>) -> Outcome {
-        Self::call_errhandler("MPI_Win_call_errhandler", win.handler.get(), win.handle, code)
-    }
-
-    fn call_errhandler(call: &str, handler: Errhandler, owner: i32, code: Arg<i32>) -> Outcome {
-        handler.invoke::<A>(owner, code.value, || {
+    pub(crate) fn call_errhandler(call: &str, object: i32, handler: Errhandler, code: Arg<i32>) -> Outcome {
+        handler.invoke(object, code.value, || {
             let text = Self::error_string(code).unwrap_or_default();
             let (rank, text) = (runtime::world_rank().unwrap_or_default(), String::from_utf8_lossy(&text));
             format!("{call} on rank {rank}: error code {}: {text}", code.value)
@@ -62,7 +63,7 @@ impl<A: Abi> Calls<A> {
     }
 
     pub fn error_class(code: Arg<i32>) -> Outcome<i32> {
-        if code.value == A::ERR_LASTCODE {
+        if code.value == A::ERR_LASTCODE || classes::text::<A>(code.value).is_some() {
             return Ok(code.value);
         }
         let class = codes().class(code.value);

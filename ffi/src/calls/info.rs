@@ -74,11 +74,7 @@ impl<A: Abi> Calls<A> {
     }
 
     pub fn info_get_string(info: &Shared, key: Arg<&[u8]>, room: Number, value: TextPlace) -> Outcome<bool> {
-        let longest = room.get().natural(Class::Arg)?.checked_sub(1);
-        Self::if_set(info, key, |text| {
-            room.set(text.len() as i64 + 1);
-            longest.map_or(Ok(()), |longest| value.write(&text[..text.len().min(longest)]))
-        })
+        Self::if_set(info, key, |text| value.write_within(room, text))
     }
 
     pub fn info_get_valuelen(info: &Shared, key: Arg<&[u8]>, length: Number) -> Outcome<bool> {

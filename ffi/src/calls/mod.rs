@@ -1,20 +1,27 @@
 //! The bodies, by chapter.
 
+mod abi;
 pub(crate) mod attributes;
+mod buffers;
 pub(crate) mod collectives;
-mod communicators;
+pub(crate) mod communicators;
 mod completion;
 mod constructors;
 mod decoding;
 mod environment;
 mod errors;
+mod extensions;
+pub(crate) mod generalised;
 pub(crate) mod groups;
 pub(crate) mod info;
 mod one_sided;
 mod ops;
 mod packing;
+mod partitioned;
 mod point_to_point;
+pub(crate) mod sessions;
 mod statuses;
+pub(crate) mod tools;
 mod topologies;
 mod windows;
 

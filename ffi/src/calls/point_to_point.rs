@@ -1,18 +1,14 @@
 //! Sends, receives and probes. The engine checks ranks and tags, on a path that good ones never take.
 
 use crate::argument::Place;
-use crate::failure::{Outcome, lock};
+use crate::failure::Outcome;
 use crate::registry::{handle_of, key_of, refuse};
 use crate::status::Statuses;
-use crate::{Abi, Arg, Calls, requests, runtime};
-use std::sync::Mutex;
+use crate::{Abi, Calls, requests, runtime};
 use weft::handle::KEY_BITS;
 use weft::{Buffer, Class, Comm, Message, Mode, Request, Status};
 
 const MESSAGE_TAG: u32 = 12;
-
-/// The address and size given to `MPI_Buffer_attach`. The engine keeps to that size, in memory of its own.
-static ATTACHED: Mutex<Option<(usize, usize)>> = Mutex::new(None);
 
 /// The blocking, nonblocking and persistent sends of one mode.
 macro_rules! sends {
@@ -151,24 +147,5 @@ impl<A: Abi> Calls<A> {
             runtime::engine()?.imrecv(message, data).map_err(|error| requests::blame(handle, error, None))?;
         place.set(A::MESSAGE_NULL);
         Ok(request)
-    }
-
-    pub fn buffer_attach(buffer: Arg<*mut u8>, size: usize) -> Outcome {
-        let (engine, mut attached) = (runtime::engine()?, lock(&ATTACHED));
-        let address = buffer.value.expose_provenance();
-        if attached.is_some() {
-            return Err(buffer
-                .with(format_args!("{address:#x}"))
-                .refuse(Class::Buffer, "one is attached already"));
-        }
-        let automatic = address == A::BUFFER_AUTOMATIC as usize;
-        engine.attach(if automatic { isize::MAX as usize } else { size });
-        *attached = Some((address, if automatic { 0 } else { size }));
-        Ok(())
-    }
-
-    pub fn buffer_detach() -> Outcome<(usize, usize)> {
-        runtime::engine()?.detach();
-        Ok(lock(&ATTACHED).take().unwrap_or_default())
     }
 }

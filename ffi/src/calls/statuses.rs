@@ -66,6 +66,12 @@ impl<A: Abi> Calls<A> {
         fortran.write(status.words().iter().map(|&word| word.into()))
     }
 
+    /// Between the forms of `mpi_f08` and of C, which are laid out alike.
+    pub fn status_copy(status: A::Status, copy: &mut A::Status) -> Outcome {
+        *copy = status;
+        Ok(())
+    }
+
     pub fn status_f2c(fortran: Numbers, status: &mut A::Status) -> Outcome {
         let words = fortran.ints(A::F_STATUS_SIZE as usize)?;
         status.words().copy_from_slice(&words);

@@ -128,7 +128,8 @@ fn forms(row: &str, kinds: &Kinds) -> Vec<Function> {
     let (row, returns) = row.split_once("->").map_or((row, None), |(row, ty)| (row, Some(ty.trim())));
     let (head, uses) = first_word(row);
     let (name, body) = head.split_once('=').unwrap_or((head, head));
-    let body = body.trim_end_matches('*').to_lowercase();
+    let (refuses, body) = body.strip_prefix('!').map_or((false, body), |body| (true, body));
+    let body = body.trim_start_matches("MPIX_").trim_end_matches('*').to_lowercase();
     let forms = match name.strip_suffix('*') {
         None => vec![(name.to_string(), "")],
         Some(name) => vec![
@@ -147,7 +148,7 @@ fn forms(row: &str, kinds: &Kinds) -> Vec<Function> {
             returns: returns.map(String::from),
             variadic: any_declares("..."),
             body: body.clone(),
-            arguments: uses.iter().map(|(kind, names)| argument(kind, names, large)).collect(),
+            arguments: uses.iter().map(|(kind, names)| argument(kind, names, large, refuses)).collect(),
         };
         functions.push(function(false));
         functions.extend(any_declares("|").then(|| function(true)));
@@ -161,8 +162,9 @@ fn kind_and_names<'a>(word: &'a str, kinds: &'a Kinds) -> (&'a Kind, Vec<&'a str
     (kind.unwrap_or_else(|| panic!("kinds.txt has no kind for `{word}`")), parts.collect())
 }
 
-fn argument(kind: &Kind, names: &[&str], large: bool) -> Argument {
+fn argument(kind: &Kind, names: &[&str], large: bool, refuses: bool) -> Argument {
     let (role, conversion) = match kind.conversion.split_at(1) {
+        _ if refuses => (Role::Input, "ignored"),
         ("@", conversion) => (Role::Relative, conversion),
         (">", conversion) => (Role::Output, conversion),
         _ => (Role::Input, kind.conversion),

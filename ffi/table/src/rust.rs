@@ -123,10 +123,12 @@ fn fallible(function: &Function) -> String {
     )
 }
 
-/// The communicator or window whose handler gets the call's error.
+/// The object whose handler gets the call's error, or else the handler that the call is given.
 fn blamed(function: &Function) -> String {
-    let inputs = function.arguments.iter().filter(|it| it.role != Role::Output);
-    match inputs.flat_map(|it| &it.parameters).find(|it| ["MPI_Comm", "MPI_Win"].contains(&&*it.base)) {
+    let inputs =
+        || function.arguments.iter().filter(|it| it.role != Role::Output).flat_map(|it| &it.parameters);
+    let object = inputs().find(|it| ["MPI_Comm", "MPI_Session", "MPI_Win"].contains(&&*it.base));
+    match object.or_else(|| inputs().find(|it| it.base == "MPI_Errhandler" && it.stars == 0)) {
         Some(Parameter { name, stars: 0, .. }) => format!("Some({name})"),
         Some(Parameter { name, .. }) => format!("unsafe {{ {name}.as_ref() }}.copied()"),
         None => "None".into(),
@@ -157,8 +159,10 @@ fn base_type(c_type: &str) -> &'static str {
         "char" | "void" => "u8",
         "double" => "f64",
         "MPI_Aint" | "MPI_Count" => "i64",
-        "MPI_Status" => "<This as Abi>::Status",
+        "MPI_Status" | "MPI_F08_status" => "<This as Abi>::Status",
         _ if c_type.contains("_function") => "u8",
+        "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int",
+        _ if c_type.starts_with("MPI_T_") => "i64",
         _ => "<This as Abi>::Handle",
     }
 }

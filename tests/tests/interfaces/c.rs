@@ -61,3 +61,19 @@ fn a_preloaded_tool_sees_exactly_the_programs_calls() {
     let run = Job::new("profiled").ranks_under(["env", &format!("LD_PRELOAD={}", tool.display())]).succeeds();
     assert_eq!(run.stdout, "3 sends, 1 barriers\n".repeat(2));
 }
+
+#[test]
+fn sessions_follow_one_another_with_or_without_the_world() {
+    Job::new("sessions").ranks(3).succeeds_on_each_fabric();
+    Job::new("sessions").ranks(4).args(["world"]).succeeds();
+}
+
+#[test]
+fn partitioned_generalised_and_flush_requests_complete() {
+    Job::new("special_requests").succeeds_on_each_fabric();
+}
+
+#[test]
+fn tools_see_settings_and_gauges() {
+    Job::new("inquiries").ranks(1).fabric("shm").succeeds();
+}

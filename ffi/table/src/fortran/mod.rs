@@ -53,7 +53,7 @@ const NARROW: &[&str] = &[
 ];
 
 const LOGICAL: &[&str] =
-    &["commute", "flag", "high", "is_set", "periods", "remain_dims", "reorder", "weighted"];
+    &["commute", "flag", "high", "is_set", "is_supported", "periods", "remain_dims", "reorder", "weighted"];
 
 /// Kinds of `MPI_SIZEOF`'s argument: MPICH's name for each, its type and its bytes.
 const SIZED: &[(&str, &str, usize)] = &[
