@@ -44,7 +44,6 @@ bench-fortran: all
 	build/prefix/bin/mpifort -O2 bench/fortran/calls.f90 -o build/fortran-calls
 	build/fortran-calls
 
-test: export MPICH_INCLUDE = $(CURDIR)/build/outside/include
 test: all outside
 	@ci/setup test rdma
 	cargo test $(CARGO_FLAGS) --workspace --no-fail-fast

@@ -9,11 +9,12 @@ if (($# != 2)); then
 fi
 built=$1 prefix=$2
 here=$(dirname "$0")
-mkdir -p "$prefix"/{bin,include,lib/pkgconfig,lib/weft}
+mkdir -p "$prefix"/{bin,include/mpi_abi,lib/pkgconfig,lib/weft}
 
 for name in mpi.h mpif.h; do
     "$built/weft-table" $name >"$prefix/include/$name"
 done
+"$built/weft-table" mpi_abi.h >"$prefix/include/mpi_abi/mpi.h"
 "$built/weft-table" mpi.f90 >"$prefix/lib/weft/mpi.f90"
 version=$(sed -n 's/^#define WEFT_VERSION "\(.*\)"$/\1/p' "$prefix/include/mpi.h")
 
@@ -36,15 +37,19 @@ library libmpi.so.12 mpich
 also lib libmpi.so.12 libmpi.so libmpich.so.12
 # MPICH's mpicxx links its C++ library even to programs that use only the C functions.
 also lib libmpi.so.12 libmpicxx.so.12 libmpichcxx.so.12
+library libmpi_abi.so.1 standard
+also lib libmpi_abi.so.1 libmpi_abi.so
 library libmpifort.so.12 fortran "$prefix/lib/libmpi.so.12" -Wl,-rpath,\$ORIGIN
 also lib libmpifort.so.12 libmpifort.so libmpichfort.so.12
 
-# package NAME LIBRARIES
+# package NAME LIBRARIES [INCLUDE]
 package() {
-    sed "s/@VERSION@/$version/; s/@LIBRARIES@/$2/" "$here/wrappers/weft.pc.in" >"$prefix/lib/pkgconfig/$1.pc"
+    sed "s/@VERSION@/$version/; s/@LIBRARIES@/$2/; s|@INCLUDE@|${3:-include}|" "$here/wrappers/weft.pc.in" \
+        >"$prefix/lib/pkgconfig/$1.pc"
 }
 package weft -lmpi
 also lib/pkgconfig weft.pc mpi.pc mpi-c.pc mpi-cxx.pc
+package mpi_abi -lmpi_abi include/mpi_abi
 package mpi-fort "-lmpifort -lmpi"
 
 # wrapper NAME LANGUAGE COMPILERS LIBRARIES [INCLUDE]: it runs the first of the compilers that the user has.
@@ -60,6 +65,8 @@ wrapper mpiicx CC "icx cc" -lmpi
 wrapper mpicxx CXX c++ -lmpi
 wrapper mpiicpc CXX "icpc icpx c++" -lmpi
 wrapper mpiicpx CXX "icpx c++" -lmpi
+wrapper mpicc_abi CC cc -lmpi_abi include/mpi_abi
+wrapper mpicxx_abi CXX c++ -lmpi_abi include/mpi_abi
 wrapper mpifort FC "$fortran" "-lmpifort -lmpi"
 wrapper mpiifort FC "ifort ifx $fortran" "-lmpifort -lmpi"
 wrapper mpiifx FC "ifx $fortran" "-lmpifort -lmpi"

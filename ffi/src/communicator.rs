@@ -54,12 +54,6 @@ impl Communicator {
         self.comm.get()
     }
 
-    /// `None` for a duplicate that has yet to be finished.
-    #[inline(always)]
-    pub(crate) fn if_ready(&self) -> Option<&Comm> {
-        self.comm.get()
-    }
-
     pub(crate) fn predefine<A: Abi>(world: Comm, alone: Comm) {
         let named =
             |handle, comm, name| Communicator { labels: Labels::named(name), ..Self::new(handle, comm) };

@@ -19,8 +19,10 @@ pub struct Express<A, const TINY: bool>(PhantomData<A>);
 
 #[inline(always)]
 fn ready<A: Abi>(comm: A::Handle) -> Option<&'static Comm> {
-    let (world, comm) = (runtime::world()?, A::to_int(comm));
-    if comm == A::COMM_WORLD { Some(world) } else { Communicator::find(comm)?.if_ready() }
+    match A::to_int(comm) {
+        comm if comm == A::COMM_WORLD => runtime::world(),
+        comm => runtime::if_running().and_then(|_| Communicator::find(comm)?.if_ready()),
+    }
 }
 
 #[expect(clippy::missing_safety_doc, reason = "each asks what MPI asks of its caller")]

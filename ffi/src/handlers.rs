@@ -45,7 +45,9 @@ impl Errhandler {
     pub(crate) fn for_kind<A: Abi>(handle: Arg<i32>, kind: i32) -> Outcome<Self> {
         let handler = Self::from_handle::<A>(handle)?;
         if matches!(handler.action, Handler::User(function) if function.kind != kind) {
-            return Err(handle.refuse_handle(Class::Errhandler, "that handler was made for another kind of object"));
+            return Err(
+                handle.refuse_handle(Class::Errhandler, "that handler was made for another kind of object")
+            );
         }
         Ok(handler)
     }
@@ -56,7 +58,7 @@ impl Errhandler {
         let attached = Communicator::lookup::<A>(handle)
             .map(|comm| &comm.handler)
             .or_else(|| Session::find(handle).map(|session| &session.handler))
-.or_else(|| Win::find(handle).map(|win| &win.handler));
+            .or_else(|| Win::find(handle).map(|win| &win.handler));
         attached.map(|attached| (handle, attached.get())).or_else(|| {
             let handler = Self::from_handle::<A>(Arg::new(&"errhandler", handle)).ok()?;
             Some((Function::find(handle).map_or(A::COMM_NULL, |function| function.kind), handler))

@@ -76,10 +76,5 @@ pub(crate) fn translate<const N: usize>(value: i32, from: [i32; N], to: [i32; N]
     if from == to {
         return value;
     }
-    match from.iter().position(|&special| special == value) {
-        Some(at) => to[at],
-        // It was wrong, and must stay so.
-        None if to.contains(&value) => i32::MIN,
-        None => value,
-    }
+    from.iter().position(|&special| special == value).map_or(value, |at| to[at])
 }

@@ -40,6 +40,15 @@ fn wide(count: Arg<impl Int>) -> Arg<i64> {
     count.with(count.value.into())
 }
 
+/// Swaps an ABI's special values for the engine's, and refuses one that is special only to the engine.
+#[inline(always)]
+fn special<const N: usize>(given: Arg<c_int>, abi: [i32; N], engine: [i32; N], class: Class) -> Outcome<i32> {
+    if abi != engine && engine.contains(&given.value) && !abi.contains(&given.value) {
+        return Err(given.refuse(class, "it must not be negative"));
+    }
+    Ok(translate(given.value, abi, engine))
+}
+
 /// Data.
 impl<A: Abi> Take<A> {
     #[inline(always)]
@@ -128,13 +137,23 @@ impl<A: Abi> Take<A> {
 /// Envelopes.
 impl<A: Abi> Take<A> {
     #[inline(always)]
-    pub fn peer(rank: Arg<c_int>) -> Outcome<i32> {
-        Ok(translate(rank.value, [A::ANY_SOURCE, A::PROC_NULL], [weft::ANY_SOURCE, weft::PROC_NULL]))
+    pub fn dest(rank: Arg<c_int>) -> Outcome<i32> {
+        special(rank, [A::PROC_NULL], [weft::PROC_NULL], Class::Rank)
+    }
+
+    #[inline(always)]
+    pub fn source(rank: Arg<c_int>) -> Outcome<i32> {
+        special(rank, [A::ANY_SOURCE, A::PROC_NULL], [weft::ANY_SOURCE, weft::PROC_NULL], Class::Rank)
     }
 
     #[inline(always)]
     pub fn tag(tag: Arg<c_int>) -> Outcome<i32> {
-        Ok(translate(tag.value, [A::ANY_TAG], [weft::ANY_TAG]))
+        Ok(tag.value)
+    }
+
+    #[inline(always)]
+    pub fn any_tag(tag: Arg<c_int>) -> Outcome<i32> {
+        special(tag, [A::ANY_TAG], [weft::ANY_TAG], Class::Tag)
     }
 
     #[inline(always)]

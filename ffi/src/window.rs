@@ -84,7 +84,7 @@ impl<A: Abi> Take<A> {
     ) -> Outcome<Place<'static>> {
         let (count, datatype) =
             (count.natural(Class::Count)?, datatypes::committed::<A>(Self::handle(datatype)?)?);
-        Ok(Place { rank: Self::peer(rank)?, displacement: displacement.value as isize, count, datatype })
+        Ok(Place { rank: Self::dest(rank)?, displacement: displacement.value as isize, count, datatype })
     }
 
     pub fn window_size(size: Arg<i64>) -> Outcome<usize> {

@@ -13,7 +13,8 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache, ReadRef, elf};
 
 const NAME: &str = "libmpi.so.12";
-pub const FORTRAN_NAME: &str = "libmpifort.so.12";
+const FORTRAN_NAME: &str = "libmpifort.so.12";
+const STANDARD_NAME: &str = "libmpi_abi.so.1";
 const DEBIAN_NAME: &str = "libmpich.so.12";
 
 /// The folder that holds this program's `bin`.
@@ -25,6 +26,18 @@ pub fn prefix() -> Result<PathBuf> {
 /// Where Weft's library should be.
 pub fn path() -> Result<PathBuf> {
     Ok(prefix()?.join("lib").join(NAME))
+}
+
+/// Weft's libraries for programs whose RPATH would hide them. The two ABIs have the same function names.
+pub fn to_preload(linkages: &[Linkage]) -> &'static [&'static str] {
+    let needed = |names: &[&str]| linkages.iter().any(|linkage| linkage.needs(names));
+    if needed(&[STANDARD_NAME]) {
+        &[STANDARD_NAME]
+    } else if needed(&[FORTRAN_NAME, "libmpichfort.so.12"]) {
+        &[NAME, FORTRAN_NAME]
+    } else {
+        &[NAME]
+    }
 }
 
 /// What a program asks of the dynamic loader.
@@ -44,18 +57,16 @@ impl Linkage {
         self.needs(&["libmpi.so.40", "libmpi.so.20"])
     }
 
-    pub fn needs_fortran(&self) -> bool {
-        self.needs(&[FORTRAN_NAME, "libmpichfort.so.12"])
-    }
-
     pub fn needs_openmp(&self) -> bool {
         self.needs(&["libgomp.so", "libomp.so", "libiomp5.so", "libnvomp.so"])
     }
 
     /// Whether the RPATH leads to an MPI library other than `weft`.
     pub fn bypasses(&self, weft: &Path) -> bool {
-        let libraries =
-            self.rpath.iter().flat_map(|folder| [NAME, DEBIAN_NAME].map(|name| folder.join(name)));
+        let libraries = self
+            .rpath
+            .iter()
+            .flat_map(|folder| [NAME, DEBIAN_NAME, STANDARD_NAME].map(|name| folder.join(name)));
         libraries.filter_map(|library| library.canonicalize().ok()).any(|library| {
             weft.parent().and_then(|folder| folder.canonicalize().ok()).as_deref() != library.parent()
         })

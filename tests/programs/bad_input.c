@@ -16,19 +16,26 @@ static void refused(int code, int class, const char *source, const char *words) 
 }
 #define REFUSED(call, class, words) refused(call, class, #call, words)
 
+static const char *said(const char *words, int value) {
+    static char text[64];
+    snprintf(text, sizeof text, "%s %d", words, value);
+    return text;
+}
+
 static void envelopes(void) {
     int x = 0;
     MPI_Request request;
     REFUSED(MPI_Send(&x, 1, MPI_INT, 77, 0, WORLD), MPI_ERR_RANK, "dest is 77");
     REFUSED(MPI_Send(&x, 1, MPI_INT, ranks, 0, WORLD), MPI_ERR_RANK, "dest is");
-    REFUSED(MPI_Isend(&x, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request), MPI_ERR_RANK, "dest is -2");
+    REFUSED(MPI_Isend(&x, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request), MPI_ERR_RANK, said("dest is", MPI_ANY_SOURCE));
     REFUSED(MPI_Recv(&x, 1, MPI_INT, -9, 0, WORLD, MPI_STATUS_IGNORE), MPI_ERR_RANK, "source is -9");
-    REFUSED(MPI_Send(&x, 1, MPI_INT, 0, MPI_ANY_TAG, WORLD), MPI_ERR_TAG, "tag is -1");
+    REFUSED(MPI_Send(&x, 1, MPI_INT, 0, MPI_ANY_TAG, WORLD), MPI_ERR_TAG, said("tag is", MPI_ANY_TAG));
     REFUSED(MPI_Irecv(&x, 1, MPI_INT, 0, -5, WORLD, &request), MPI_ERR_TAG, "tag is -5");
     REFUSED(MPI_Bcast(&x, 1, MPI_INT, 99, WORLD), MPI_ERR_ROOT, "root is 99");
-    REFUSED(MPI_Ibcast(&x, 1, MPI_INT, MPI_ROOT, WORLD, &request), MPI_ERR_ROOT, "root is -3");
+    REFUSED(MPI_Ibcast(&x, 1, MPI_INT, MPI_ROOT, WORLD, &request), MPI_ERR_ROOT, said("root is", MPI_ROOT));
     REFUSED(MPI_Irecv(&x, 1, MPI_INT, 0, 0, WORLD, NULL), MPI_ERR_ARG, "request is NULL");
-    REFUSED(MPI_Recv(&x, 1, MPI_INT, 0, 0, WORLD, NULL), MPI_ERR_ARG, "status is NULL");
+    if (MPI_STATUS_IGNORE != NULL)
+        REFUSED(MPI_Recv(&x, 1, MPI_INT, 0, 0, WORLD, NULL), MPI_ERR_ARG, "status is NULL");
     REFUSED(MPI_Comm_rank(WORLD, NULL), MPI_ERR_ARG, "rank is NULL");
 }
 
@@ -105,7 +112,7 @@ static void handles(void) {
     MPI_Info_create(&live.info);
     MPI_Op_create(keep, 1, &live.op);
     MPI_Irecv(&x, 1, MPI_INT, rank, 0, WORLD, &live.request);
-    dead_handles(live.op, live.comm, live.type, live.group, live.info);
+    dead_handles((MPI_Comm)live.op, (MPI_Datatype)live.comm, (MPI_Group)live.type, (MPI_Info)live.group, (MPI_Op)live.info);
     stale = live;
     MPI_Comm_free(&live.comm);
     MPI_Type_free(&live.type);
@@ -123,13 +130,16 @@ static void handles(void) {
     for (int round = 0; round < 2000; round++) {
         seed = seed * 1664525 + 1013904223;
         int wild = (int)seed;
-        MPI_Errhandler handler = wild;
-        dead_handles(wild, wild, wild, wild, wild);
+        MPI_Errhandler handler = MPI_Errhandler_fromint(wild);
+        MPI_Request request = MPI_Request_fromint(wild);
+        MPI_Message message = MPI_Message_fromint(wild);
+        dead_handles(MPI_Comm_fromint(wild), MPI_Type_fromint(wild), MPI_Group_fromint(wild), MPI_Info_fromint(wild),
+                     MPI_Op_fromint(wild));
         REFUSED(MPI_Errhandler_free(&handler), MPI_ERR_ERRHANDLER, "errhandler is 0x");
         REFUSED(MPI_Comm_delete_attr(WORLD, wild), MPI_ERR_KEYVAL, "comm_keyval is 0x");
-        REFUSED(MPI_Test(&wild, &flag, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "request is 0x");
-        REFUSED(MPI_Start(&wild), MPI_ERR_REQUEST, "request is 0x");
-        REFUSED(MPI_Mrecv(&x, 1, MPI_INT, &wild, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "message is 0x");
+        REFUSED(MPI_Test(&request, &flag, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "request is 0x");
+        REFUSED(MPI_Start(&request), MPI_ERR_REQUEST, "request is 0x");
+        REFUSED(MPI_Mrecv(&x, 1, MPI_INT, &message, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "message is 0x");
     }
 
     MPI_Comm world = WORLD;

@@ -20,17 +20,21 @@ static int describe(char *text) {
             text += sprintf(text, &" %lld"[!i], array == 0 ? integers[i] : array == 1 ? addresses[i] : counts[i]);
         *text++ = '|';
     }
-    sprintf(text, "%lld", n[3]);
+    sprintf(text, "%lld", (long long)n[3]);
     CHECK(types[0] == MPI_INT);
     return combiner;
 }
 
 /* One element of `type` takes these digits from 0 to 9, whether packed, sent or made external. */
-static void selects(const char *digits, int combiner, const char *contents) {
+static void selects(const char *digits, int combiner, const char *format, ...) {
     int all[10] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, packed[10], received[10], back[10] = {0};
     int n = (int)strlen(digits), position = 0, count;
     unsigned char external[40];
-    char text[200];
+    char text[200], contents[200];
+    va_list constants;
+    va_start(constants, format);
+    vsnprintf(contents, sizeof contents, format, constants);
+    va_end(constants);
     MPI_Aint at = 0;
     MPI_Status status;
     CHECK(describe(text) == combiner);
@@ -74,19 +78,20 @@ static void constructors(void) {
     selects("5612", MPI_COMBINER_INDEXED_BLOCK, "2 2 5 1|||1");
     MPI_Type_create_hindexed_block(2, 1, AINTS(8, 36), MPI_INT, &type);
     selects("29", MPI_COMBINER_HINDEXED_BLOCK, "2 1|8 36||1");
-    MPI_Type_create_struct(2, INTS(1, 2), AINTS(16, 0), INTS(MPI_INT, MPI_INT), &type);
+    MPI_Type_create_struct(2, INTS(1, 2), AINTS(16, 0), (MPI_Datatype[]){MPI_INT, MPI_INT}, &type);
     selects("401", MPI_COMBINER_STRUCT, "2 1 2|16 0||2");
-    MPI_Type_create_struct_c(2, COUNTS(1, 2), COUNTS(16, 0), INTS(MPI_INT, MPI_INT), &type);
+    MPI_Type_create_struct_c(2, COUNTS(1, 2), COUNTS(16, 0), (MPI_Datatype[]){MPI_INT, MPI_INT}, &type);
     selects("401", MPI_COMBINER_STRUCT, "||2 1 2 16 0|2");
     MPI_Type_create_subarray(2, INTS(2, 5), INTS(2, 2), INTS(0, 3), MPI_ORDER_C, MPI_INT, &type);
-    selects("3489", MPI_COMBINER_SUBARRAY, "2 2 5 2 2 0 3 56|||1");
+    selects("3489", MPI_COMBINER_SUBARRAY, "2 2 5 2 2 0 3 %d|||1", MPI_ORDER_C);
     MPI_Type_create_subarray_c(2, COUNTS(2, 5), COUNTS(1, 2), COUNTS(1, 3), MPI_ORDER_FORTRAN, MPI_INT, &type);
-    selects("79", MPI_COMBINER_SUBARRAY, "2 57||2 5 1 2 1 3|1");
+    selects("79", MPI_COMBINER_SUBARRAY, "2 %d||2 5 1 2 1 3|1", MPI_ORDER_FORTRAN);
     MPI_Type_create_darray(2, 1, 1, INTS(10), INTS(MPI_DISTRIBUTE_CYCLIC), INTS(2), INTS(2), MPI_ORDER_C, MPI_INT, &type);
-    selects("2367", MPI_COMBINER_DARRAY, "2 1 1 10 122 2 2 56|||1");
+    selects("2367", MPI_COMBINER_DARRAY, "2 1 1 10 %d 2 2 %d|||1", MPI_DISTRIBUTE_CYCLIC, MPI_ORDER_C);
     MPI_Type_create_darray_c(2, 1, 1, COUNTS(10), INTS(MPI_DISTRIBUTE_BLOCK), INTS(MPI_DISTRIBUTE_DFLT_DARG), INTS(2),
                              MPI_ORDER_C, MPI_INT, &type);
-    selects("56789", MPI_COMBINER_DARRAY, "2 1 1 121 -49767 2 56||10|1");
+    selects("56789", MPI_COMBINER_DARRAY, "2 1 1 %d %d 2 %d||10|1", MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_DFLT_DARG,
+            MPI_ORDER_C);
     MPI_Type_create_resized(MPI_INT, -4, 12, &type);
     selects("0", MPI_COMBINER_RESIZED, "|-4 12||1");
     MPI_Type_dup(MPI_INT, &type);

@@ -3,7 +3,7 @@
 
 static intptr_t deleted; /* the deleted values, as decimal digits in order */
 
-static int record_deletion(int owner, int keyval, void *value, void *state) {
+static int record_deletion(MPI_Comm owner, int keyval, void *value, void *state) {
     int finalized;
     (void)owner, (void)keyval, (void)state;
     /* A callback may call MPI, even inside MPI_Finalize. */
@@ -11,6 +11,11 @@ static int record_deletion(int owner, int keyval, void *value, void *state) {
     CHECK(!finalized && MPI_Barrier(MPI_COMM_SELF) == MPI_SUCCESS);
     deleted = deleted * 10 + (intptr_t)value;
     return MPI_SUCCESS;
+}
+
+static int record_type_deletion(MPI_Datatype owner, int keyval, void *value, void *state) {
+    (void)owner;
+    return record_deletion(MPI_COMM_NULL, keyval, value, state);
 }
 
 static int refuse_copy(MPI_Comm comm, int keyval, void *state, void *value, void *copy, int *flag) {
@@ -50,7 +55,7 @@ static void attributes(void) {
 
     MPI_Datatype type, duplicate;
     deleted = 0;
-    MPI_Type_create_keyval(MPI_TYPE_DUP_FN, record_deletion, &copied, NULL);
+    MPI_Type_create_keyval(MPI_TYPE_DUP_FN, record_type_deletion, &copied, NULL);
     MPI_Type_set_attr(MPI_INT, copied, (void *)4);
     MPI_Type_dup(MPI_INT, &type);
     MPI_Type_dup(type, &duplicate);

@@ -1,11 +1,23 @@
 //! Writes the C header.
 
-use crate::model::{Constant, Function, Parameter, constants, functions};
+use crate::model::{Abi, Constant, Function, Parameter};
 
-/// Fills in a header's `@CONSTANTS@`, `@FUNCTIONS@` and `@VERSION@`.
-pub fn header(template: &str) -> String {
-    let constants: String = constants().iter().map(definition).collect();
-    let functions = functions();
+const TEMPLATE: &str = include_str!("../mpi.h.in");
+
+/// Fills in the template's `@CONSTANTS@`, `@FUNCTIONS@` and `@VERSION@`. What follows its line `@MPICH@` or
+/// `@STANDARD@` is for that ABI alone, up to `@BOTH@`.
+pub fn header(abi: Abi) -> String {
+    let (mut template, mut wanted) = (String::new(), true);
+    for line in TEMPLATE.split_inclusive('\n') {
+        match line.trim() {
+            "@MPICH@" => wanted = abi == Abi::Mpich,
+            "@STANDARD@" => wanted = abi == Abi::Standard,
+            "@BOTH@" => wanted = true,
+            _ => template.extend(wanted.then_some(line)),
+        }
+    }
+    let constants: String = abi.constants().iter().map(definition).collect();
+    let functions = abi.functions();
     let prototypes = |prefix| functions.iter().map(|function| function.prototype(prefix) + ";\n").collect();
     let prototypes: [String; 2] = ["", "P"].map(prototypes);
     template
@@ -36,5 +48,7 @@ impl Function {
 }
 
 fn declaration(Parameter { constant, base, stars, name, brackets }: &Parameter) -> String {
-    format!("{}{base} {}{name}{brackets}", if *constant { "const " } else { "" }, "*".repeat(*stars))
+    // Declared as an array, it would have GCC warn that `MPI_UNWEIGHTED` is too short.
+    let (stars, brackets) = if name.ends_with("weights") { (1, "") } else { (*stars, &**brackets) };
+    format!("{}{base} {}{name}{brackets}", if *constant { "const " } else { "" }, "*".repeat(stars))
 }

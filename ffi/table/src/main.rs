@@ -1,14 +1,15 @@
 //! `weft-table FILE`: prints a header or a module's source, made from the table and its template.
 
-use weft_table::{fortran, header};
+use weft_table::{Abi, fortran, header};
 
 fn main() -> Result<(), String> {
     let include_file = || fortran::include_file(include_str!("../../fortran/mpif.h.in"));
     let text = match std::env::args().nth(1).as_deref() {
-        Some("mpi.h") => header(include_str!("../../mpich/mpi.h.in")),
+        Some("mpi.h") => header(Abi::Mpich),
+        Some("mpi_abi.h") => header(Abi::Standard),
         Some("mpif.h") => include_file(),
         Some("mpi.f90") => fortran::module(&include_file()),
-        _ => return Err("usage: weft-table mpi.h|mpif.h|mpi.f90".into()),
+        _ => return Err("usage: weft-table mpi.h|mpi_abi.h|mpif.h|mpi.f90".into()),
     };
     print!("{text}");
     Ok(())

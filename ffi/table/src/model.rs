@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 const CONSTANTS: &str = include_str!("../constants.txt");
+const STANDARD: &str = include_str!("../standard.txt");
 const FUNCTIONS: &str = include_str!("../functions.txt");
 const KINDS: &str = include_str!("../kinds.txt");
 
@@ -82,10 +83,51 @@ struct Kind {
 
 type Kinds = HashMap<&'static str, Kind>;
 
+/// MPI-1's calls that MPI 3 removed.
+const REMOVED: &[&str] = &[
+    "Address",
+    "Errhandler_create",
+    "Errhandler_get",
+    "Errhandler_set",
+    "Type_extent",
+    "Type_hindexed",
+    "Type_hvector",
+    "Type_lb",
+    "Type_struct",
+    "Type_ub",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    Mpich,
+    Standard,
+}
+
+impl Abi {
+    pub fn constants(self) -> Vec<Constant> {
+        read_constants(if self == Abi::Mpich { CONSTANTS } else { STANDARD })
+    }
+
+    /// The standard ABI has no extensions, nothing that was removed, and none of Fortran's types.
+    pub fn functions(self) -> Vec<Function> {
+        let is_standard = |function: &Function| {
+            let mut types = function.parameters().map(|it| &it.base).chain(&function.returns);
+            !function.name.starts_with("MPIX_")
+                && !REMOVED.contains(&&*function.name)
+                && !types.any(|it| it == "MPI_Fint" || it == "MPI_F08_status")
+        };
+        functions().into_iter().filter(|function| self == Abi::Mpich || is_standard(function)).collect()
+    }
+}
+
 pub fn constants() -> Vec<Constant> {
+    Abi::Mpich.constants()
+}
+
+fn read_constants(text: &'static str) -> Vec<Constant> {
     let mut c_type = "";
     let mut constants = Vec::new();
-    for line in lines(CONSTANTS) {
+    for line in lines(text) {
         match line.strip_prefix('[') {
             Some(heading) => c_type = heading.trim_end_matches(']'),
             None => {

@@ -1,6 +1,6 @@
 //! Writes the Rust between a C caller and a body: the constants of an ABI, and its exported functions.
 
-use crate::model::{Argument, Constant, Function, Parameter, Role, constants, functions};
+use crate::model::{Abi, Argument, Constant, Function, Parameter, Role, constants, functions};
 
 pub fn constants_trait() -> String {
     let constants = constants();
@@ -14,8 +14,15 @@ pub fn constants_trait() -> String {
 }
 
 /// Implements that trait for the type `This`.
-pub fn constants_impl() -> String {
-    let item = |it: &Constant| format!("    const {}: i32 = {}_i64 as i32;\n", identifier(it), it.value);
+pub fn constants_impl(abi: Abi) -> String {
+    let values = abi.constants();
+    // What an ABI lacks gets a value that no program has, with a low byte that no datatype has.
+    let mut spare = 0x7f00_00ec..;
+    let item = |it: &Constant| {
+        let value = values.iter().find(|known| known.name == it.name).map(|known| known.value.to_string());
+        let value = value.or_else(|| Some(spare.next()?.to_string())).unwrap_or_default();
+        format!("    const {}: i32 = {value}_i64 as i32;\n", identifier(it))
+    };
     format!("impl weft_ffi::Constants for This {{\n{}}}\n", constants().iter().map(item).collect::<String>())
 }
 
@@ -24,8 +31,8 @@ fn identifier(Constant { name, .. }: &Constant) -> String {
 }
 
 /// Every `PMPI_` function of the ABI `This`, with its weak `MPI_` alias.
-pub fn exports() -> String {
-    let functions = functions();
+pub fn exports(abi: Abi) -> String {
+    let functions = abi.functions();
     let export = |function: &Function| {
         let name = function.c_name();
         definition(function, &format!("P{name}")) + &aliases(&format!("P{name}"), [name])

@@ -102,10 +102,11 @@ impl Program {
             program.set_list("LD_LIBRARY_PATH", [Some(folder.into()), program.variable("LD_LIBRARY_PATH")]);
             if linkages.iter().any(|linkage| linkage.bypasses(library)) {
                 // The user's own come first, since a profiler must.
-                program.set_list("LD_PRELOAD", [program.variable("LD_PRELOAD"), Some(library.into())]);
-                if linkages.iter().any(Linkage::needs_fortran) {
-                    let fortran = folder.join(library::FORTRAN_NAME);
-                    program.set_list("LD_PRELOAD", [program.variable("LD_PRELOAD"), Some(fortran.into())]);
+                for name in library::to_preload(&linkages) {
+                    program.set_list(
+                        "LD_PRELOAD",
+                        [program.variable("LD_PRELOAD"), Some(folder.join(name).into())],
+                    );
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The library as C and Fortran programs see it.
 
+mod abi;
 mod c;
 mod fortran;
 
