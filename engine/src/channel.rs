@@ -137,18 +137,21 @@ impl Channel {
     }
 
     /// Receives a short message from a node peer if it is next in line, or soon will be. Otherwise does
-    /// nothing and returns `None`.
+    /// nothing and returns `None`. `TINY` is as for [`Channel::send_now`].
     #[inline(always)]
-    pub fn recv_now(&self, buffer: &Buffer, source: i32, tag: i32) -> Option<Status> {
+    pub fn recv_now<const TINY: bool>(&self, buffer: &Buffer, source: i32, tag: i32) -> Option<Status> {
+        if TINY && buffer.len() > TINY_MESSAGE {
+            return None;
+        }
         let peer = self.plain(source, if tag == ANY_TAG { 0 } else { tag })?;
         let mut lane = self.engine.try_biased()?;
-        lane.recv_now(peer, self.envelope(source, tag), buffer, self.spins)
+        lane.recv_now::<TINY>(peer, self.envelope(source, tag), buffer, self.spins)
     }
 
     /// A truncated receive has a status too, so its error is in the status.
     #[inline(always)]
     pub fn recv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
-        match self.recv_now(&buffer, source, tag) {
+        match self.recv_now::<false>(&buffer, source, tag) {
             Some(status) => Ok(status),
             None => self.post_and_wait(buffer, source, tag),
         }

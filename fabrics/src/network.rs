@@ -129,10 +129,15 @@ impl Network {
     }
 
     /// Looks up to `spins` times for the next packet from one node peer, ahead of any poll, and consumes
-    /// it if `take` accepts it. Returns whether it did.
+    /// it if `take` accepts it. Returns whether it did. With `TINY`, it takes only a packet of one cache line.
     #[inline(always)]
-    pub fn take_next(&mut self, peer: Rank, spins: u32, take: impl FnOnce(&[u8]) -> bool) -> bool {
-        self.shm.as_mut().and_then(|shm| shm.take_next(peer, spins, take)) == Some(true)
+    pub fn take_next<const TINY: bool>(
+        &mut self,
+        peer: Rank,
+        spins: u32,
+        take: impl FnOnce(&[u8]) -> bool,
+    ) -> bool {
+        self.shm.as_mut().and_then(|shm| shm.take_next::<TINY>(peer, spins, take)) == Some(true)
     }
 
     /// Polls every fabric. Returns whether anything moved.

@@ -14,7 +14,7 @@ use std::ffi::c_int;
 use std::marker::PhantomData;
 use weft::{Comm, Request};
 
-/// With `TINY`, sends are limited to what fits in one cache line of a node peer's, and call no function.
+/// With `TINY`, messages are limited to what fits in one cache line of a node peer's, and call no function.
 pub struct Express<A, const TINY: bool>(PhantomData<A>);
 
 #[inline(always)]
@@ -78,7 +78,7 @@ impl<A: Abi, const TINY: bool> Express<A, TINY> {
             (plain_buffer::<A>(base, count.into(), A::to_int(datatype))?, Statuses::<A>::new(status))
         };
         let tag = if tag == A::ANY_TAG { weft::ANY_TAG } else { (tag >= 0).then_some(tag)? };
-        status.set(0, &ready::<A>(comm)?.recv_now(&data, source, tag)?);
+        status.set(0, &ready::<A>(comm)?.recv_now::<TINY>(&data, source, tag)?);
         Some(())
     }
 

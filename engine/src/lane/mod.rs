@@ -79,9 +79,15 @@ impl Lane {
     /// Receives a short message from the node peer `peer` without a request, if it is next in line within
     /// `spins` looks. Otherwise nothing has happened.
     #[inline(always)]
-    pub fn recv_now(&mut self, peer: Rank, wanted: Envelope, buffer: &Buffer, spins: u32) -> Option<Status> {
+    pub fn recv_now<const TINY: bool>(
+        &mut self,
+        peer: Rank,
+        wanted: Envelope,
+        buffer: &Buffer,
+        spins: u32,
+    ) -> Option<Status> {
         self.may_hurry().then_some(())?;
-        self.protocol.receive_now(&mut self.network, peer, wanted, buffer, spins)
+        self.protocol.receive_now::<TINY>(&mut self.network, peer, wanted, buffer, spins)
     }
 
     /// Whether a blocking call may attend to its own peers alone for a moment. That must not hold up other

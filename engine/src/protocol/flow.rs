@@ -9,6 +9,8 @@ use crate::Request;
 
 /// How much goes to one peer between polls, so that traffic in the other direction keeps moving.
 const BURST: usize = 128 << 10;
+/// A message is cut finer than its fabric's packets only into so many parts.
+const MOST_SLICES: usize = 16;
 
 impl Protocol {
     pub(super) fn post_replies(&mut self, network: &mut Network, rank: Rank) -> bool {
@@ -121,8 +123,13 @@ impl Protocol {
     ) -> bool {
         let start = flow.offset;
         let whole = self.requests.slot(flow.local).span.len;
-        let shortest = if self.requests.transit(flow.local).in_burst { limits.packet } else { limits.slice };
-        let piece = (whole / 4).next_multiple_of(4096).max(shortest).min(limits.packet - PACKET_HEADER);
+        let in_burst = self.requests.transit(flow.local).in_burst;
+        let piece = if in_burst {
+            usize::MAX
+        } else {
+            (whole / MOST_SLICES).next_multiple_of(4096).max(limits.slice)
+        };
+        let piece = piece.min(limits.packet - PACKET_HEADER);
         let mut packed = 0;
         while flow.offset < flow.end && flow.offset - start < budget {
             let view = self.requests.view(flow.local);

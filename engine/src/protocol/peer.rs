@@ -76,9 +76,12 @@ impl Peer {
     }
 }
 
-/// The longest message that goes in one packet.
+/// The longest message that goes in one packet. Announcing it costs more than two or three slices gain.
 pub fn longest_single(limits: Limits) -> usize {
-    (limits.packet - PACKET_HEADER).min(limits.slice).min(limits.stream - 1).min(limits.eager)
+    (limits.packet - PACKET_HEADER)
+        .min(limits.slice.saturating_mul(3))
+        .min(limits.stream - 1)
+        .min(limits.eager)
 }
 
 pub struct Peers {

@@ -42,7 +42,7 @@ impl Protocol {
     /// Receives a short message straight from a node peer's ring, if it is the next packet there within
     /// `spins` looks and no other receive or message could come between them. It then needs no request.
     #[inline(always)]
-    pub fn receive_now(
+    pub fn receive_now<const TINY: bool>(
         &mut self,
         network: &mut Network,
         peer: Rank,
@@ -50,11 +50,13 @@ impl Protocol {
         buffer: &Buffer,
         spins: u32,
     ) -> Option<Status> {
-        if !self.posted.is_empty() || !self.unexpected.is_empty() && self.unexpected.find(wanted).is_some() {
+        if !self.posted.is_empty()
+            || !self.unexpected.is_empty() && (TINY || self.unexpected.find(wanted).is_some())
+        {
             return None;
         }
         let (mut got, mut len) = (wanted, 0);
-        let taken = network.take_next(
+        let taken = network.take_next::<TINY>(
             peer,
             spins,
             #[inline(always)]

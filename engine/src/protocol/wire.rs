@@ -134,7 +134,7 @@ pub fn send_with<T: Pod>(
     part: (View<'_>, usize, usize),
     more: bool,
 ) -> bool {
-    if part.0.scatter.is_some() && part.2 >= SHORTEST_HANDED_OVER && network.lends_cold_slot(peer) {
+    if part.2 >= SHORTEST_HANDED_OVER && (part.0.scatter.is_none() || network.lends_cold_slot(peer)) {
         return hand_over(network, peer, head, part, more);
     }
     network.send(peer, size_of::<T>() + part.2, more, filler(head, part))

@@ -53,7 +53,7 @@ impl Engine {
                 patience = Patience::default();
             } else {
                 patience.polls += 1;
-                weft_fabrics::relax();
+                weft_fabrics::relax(patience.polls);
             }
             if patience.polls >= self.spins || !lane.is_biased() || self.needs_care(&lane) {
                 lane = self.pause(lane, &mut patience);

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::direct::Direct;
-use super::pool::{Holds, LONGEST_PACKET, Pool};
+use super::pool::{BLOCK_BYTES, Holds, LONGEST_PACKET, Pool};
 use super::ring::{Arrived, CELL_BYTES, End};
-use super::tray::Trays;
+use super::tray::{Room, Trays};
 use crate::{Rank, Sink};
 
 /// How closely this rank follows a peer's ring.
@@ -21,24 +21,35 @@ pub enum Attention {
     Cooling(Instant),
 }
 
-/// The size in the stamp of a cell that holds a [`Pooled`].
-pub const POOLED: usize = CELL_BYTES + 1;
+/// The size in the stamp of a cell that holds a [`Placed`].
+const PLACED: usize = CELL_BYTES + 1;
 
 /// Where in the segment a packet lies.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Pooled {
-    pub offset: usize,
-    pub len: u32,
-    /// Non-zero if the block is a tray, which the receiver keeps.
-    pub is_tray: u32,
+struct Placed {
+    offset: usize,
+    len: u32,
+    /// Non-zero if more of the same message follows.
+    more: u32,
+    /// The tray that the receiver keeps once it has read this packet, or zero.
+    gift: usize,
+}
+
+/// Where a packet too long for a cell is being written.
+#[derive(Clone, Copy)]
+pub enum Draft {
+    Pool(usize),
+    Tray(Room),
 }
 
 pub struct Link {
     pub end: End,
     /// The part of the segment that holds every member's pool and trays, from its start.
     pub blocks: NonNull<[u8]>,
-    pub reserved: Pooled,
+    pub draft: Draft,
+    /// The rest of a tray that holds the first packets of a message.
+    pub open_tray: Option<Room>,
     pub rank: Rank,
     pub member: usize,
     pub holds: Holds,
@@ -50,6 +61,26 @@ pub struct Link {
 }
 
 impl Link {
+    /// Publishes the reserved packet. Returns whether the peer is watching the ring.
+    #[inline(always)]
+    pub fn publish(&mut self, len: usize, more: bool) -> bool {
+        // The cell is written only now, since the receiver would take its line back meanwhile.
+        if len > CELL_BYTES
+            && let Some(cell) = self.end.reserve_known()
+        {
+            let (offset, gift) = match self.draft {
+                Draft::Pool(offset) => (offset, 0),
+                Draft::Tray(room) => {
+                    self.open_tray = room.after(len).filter(|_| more);
+                    (room.at, if self.open_tray.is_some() { 0 } else { room.tray })
+                }
+            };
+            // SAFETY: the cell is reserved.
+            unsafe { cell.cast().write(Placed { offset, len: len as u32, more: more.into(), gift }) };
+        }
+        self.end.publish(len.min(PLACED))
+    }
+
     /// The bytes of a packet from the peer, which stay until the ring advances.
     #[inline(always)]
     pub fn bytes(&self, packet: Arrived) -> &[u8] {
@@ -59,7 +90,7 @@ impl Link {
             if packet.size <= CELL_BYTES {
                 return std::slice::from_raw_parts(packet.body(), packet.size);
             }
-            let Pooled { offset, len, .. } = packet.body().cast::<Pooled>().read();
+            let Placed { offset, len, .. } = packet.body().cast::<Placed>().read();
             assert!(
                 offset.saturating_add(len as usize) <= self.blocks.len(),
                 "a node peer has overwritten its ring"
@@ -73,10 +104,10 @@ impl Link {
     pub fn advance(&mut self, packet: Arrived, trays: &mut Trays) {
         if packet.size > CELL_BYTES {
             // SAFETY: as in `bytes`.
-            let Pooled { offset, is_tray, .. } = unsafe { packet.body().cast::<Pooled>().read() };
-            if is_tray != 0 {
-                assert!(offset.saturating_add(LONGEST_PACKET) <= self.blocks.len());
-                trays.held.push(offset);
+            let Placed { gift, more, .. } = unsafe { packet.body().cast::<Placed>().read() };
+            if gift != 0 {
+                assert!(gift.saturating_add(BLOCK_BYTES) <= self.blocks.len());
+                trays.keep(gift, more != 0);
             }
         }
         self.end.advance(packet);

@@ -21,9 +21,9 @@ use std::sync::atomic::Ordering::Release;
 
 use self::direct::{Direct, PRIVATE};
 use self::doorbell::Doorbell;
-use self::link::{Attention, Link, POOLED, Pooled};
+use self::link::{Attention, Draft, Link};
 pub use self::node::{Gathering, Node};
-use self::pool::{BLOCK_BYTES, LEAD, LONGEST_PACKET, Pool};
+use self::pool::{BLOCK_BYTES, LONGEST_EAGER, LONGEST_PACKET, Pool};
 use self::ring::{CELL_BYTES, End};
 use self::segment::Segment;
 use self::tray::{TRAYS, Trays};
@@ -34,7 +34,7 @@ use crate::{Access, Fabric, Fault, Job, Limits, Post, Rank, Region, Sink, Transf
 pub const TINY_PACKET: usize = CELL_BYTES;
 
 const LIMITS: Limits =
-    Limits { packet: LONGEST_PACKET, eager: 256 << 10, stream: usize::MAX, slice: 16 << 10 };
+    Limits { packet: LONGEST_PACKET, eager: LONGEST_EAGER, stream: usize::MAX, slice: 16 << 10 };
 
 pub struct Shm {
     /// By rank, made on first use.
@@ -107,7 +107,7 @@ impl Shm {
     }
 
     pub(crate) fn has_tray(&self) -> bool {
-        !self.trays.held.is_empty()
+        self.trays.has_any()
     }
 
     fn link(&mut self, peer: Rank) -> Result<&mut Link, Fault> {
@@ -120,7 +120,8 @@ impl Shm {
             self.links[peer as usize] = Some(Box::new(Link {
                 end: End::new(rings.0.map_err(shortage)?, rings.1.map_err(shortage)?, self.member < member),
                 blocks: self.segment.blocks(),
-                reserved: Pooled::default(),
+                draft: Draft::Pool(0),
+                open_tray: None,
                 rank: peer,
                 member,
                 holds: Default::default(),
@@ -160,7 +161,7 @@ impl Shm {
         self.trays.issued += 1;
         // Without memory for a tray there is still the pool, which reports a shortage.
         if self.segment.provide(offset, BLOCK_BYTES).is_ok() {
-            self.trays.held.push(offset + LEAD);
+            self.trays.keep(offset, false);
         }
     }
 
@@ -183,7 +184,7 @@ impl Shm {
                 link.listed
             });
         }
-        let turned = self.pool.turn(|offset| self.segment.provide(self.pool_start + offset, BLOCK_BYTES));
+        let turned = self.pool.turn(|offset| self.segment.populate(self.pool_start + offset, BLOCK_BYTES));
         let turned = turned.unwrap_or_else(|error| {
             self.fault = Some(shortage(error));
             false
@@ -197,21 +198,25 @@ impl Shm {
     /// Offers `take` the next packet from `peer`, and consumes it if `take` accepts. `None` means that
     /// there is no packet yet.
     #[inline(always)]
-    pub(crate) fn take_next(
+    pub(crate) fn take_next<const TINY: bool>(
         &mut self,
         peer: Rank,
-        mut spins: u32,
+        spins: u32,
         take: impl FnOnce(&[u8]) -> bool,
     ) -> Option<bool> {
         let link = self.links.get_mut(peer as usize)?.as_deref_mut()?;
+        let mut looks = 0;
         let packet = loop {
             if let Some(packet) = link.end.peek() {
                 break packet;
             }
-            spins = spins.checked_sub(1)?;
-            crate::relax();
+            if looks == spins {
+                return None;
+            }
+            crate::relax(looks);
+            looks += 1;
         };
-        let taken = take(link.bytes(packet));
+        let taken = (!TINY || packet.size <= CELL_BYTES) && take(link.bytes(packet));
         if taken {
             link.advance(packet, &mut self.trays);
             if link.take_starved() {
@@ -266,38 +271,33 @@ impl Fabric for Shm {
             if len <= CELL_BYTES {
                 return Some(cell);
             }
-            let (offset, is_tray) = if let Some(tray) = self.trays.held.pop() {
-                (tray, 1)
-            } else if self.trays.issued < TRAYS {
+            let offset = if let Some(room) =
+                link.open_tray.map_or_else(|| self.trays.take(), Some).filter(|room| room.fits(len))
+            {
+                link.draft = Draft::Tray(room);
+                room.at
+            } else if link.open_tray.is_none() && self.trays.issued < TRAYS {
                 self.issue_tray();
                 continue;
             } else if let Some(offset) = self.pool.take(len, &mut link.holds, link.end.after_next()) {
                 if !std::mem::replace(&mut link.listed, true) {
                     self.holders.push(peer);
                 }
-                (self.pool_start + offset, 0)
+                link.draft = Draft::Pool(self.pool_start + offset);
+                self.pool_start + offset
             } else if self.turn_pool(peer) {
                 continue;
             } else {
                 return None;
             };
-            // The cell is written only at the commit, since the receiver would take its line back meanwhile.
-            link.reserved = Pooled { offset, len: len as u32, is_tray };
             // SAFETY: pools and trays lie inside the blocks.
             return Some(unsafe { link.blocks.cast().add(offset) });
         }
     }
 
     #[inline(always)]
-    fn commit(&mut self, peer: Rank, len: usize, _more: bool) {
-        let link = linked(&mut self.links, peer);
-        if len > CELL_BYTES
-            && let Some(cell) = link.end.reserve_known()
-        {
-            // SAFETY: the cell is reserved.
-            unsafe { cell.cast().write(link.reserved) };
-        }
-        if !link.end.publish(len.min(POOLED)) {
+    fn commit(&mut self, peer: Rank, len: usize, more: bool) {
+        if !linked(&mut self.links, peer).publish(len, more) {
             self.ring_doorbell(peer);
         }
     }

@@ -15,6 +15,8 @@ pub const LEAD: usize = 2048 - PACKET_HEADER;
 pub const BLOCKS: usize = 32;
 /// The most blocks that one receiver may hold.
 const SHARE: usize = BLOCKS * 3 / 4;
+/// What one receiver's share of the pool holds, so that sending it does not wait for that receiver.
+pub const LONGEST_EAGER: usize = SHARE * (LONGEST_PACKET - PACKET_HEADER);
 pub const POOL_BYTES: usize = BLOCKS * BLOCK_BYTES;
 
 /// The blocks that one receiver has yet to read, each with the ring position that frees it.

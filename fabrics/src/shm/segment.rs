@@ -51,6 +51,12 @@ impl Segment {
         self.file.provide(ROSTER_BYTES + offset as u64, len)
     }
 
+    /// Provides memory that is about to be written, with one system call for all its pages.
+    pub fn populate(&self, offset: usize, len: usize) -> io::Result<()> {
+        // Older kernels refuse, and fault the pages in one by one.
+        self.provide(offset, len).inspect(|()| _ = self.map.advise_range(Advice::PopulateWrite, offset, len))
+    }
+
     pub fn at(&self, offset: usize) -> NonNull<u8> {
         assert!(offset < self.map.len());
         NonNull::new(self.map.as_mut_ptr().wrapping_add(offset)).expect("a mapping is not null")

@@ -81,8 +81,8 @@ fn definition(function: &Function, symbol: &str) -> String {
 /// The values of `TINY` with which `Express` is tried before a body, in order.
 fn express_attempts(body: &str) -> &'static [bool] {
     match body {
-        "send" | "isend" => &[true, false],
-        "recv" | "irecv" => &[false],
+        "send" | "isend" | "recv" => &[true, false],
+        "irecv" => &[false],
         _ => &[],
     }
 }
