@@ -6,12 +6,21 @@ pub enum Suite {
     Tcp,
     Datatypes,
     Collectives,
+    OneSided,
+    OneSidedTcp,
     Startup,
 }
 
 impl Suite {
-    pub const ALL: [Suite; 5] =
-        [Suite::Shm, Suite::Tcp, Suite::Datatypes, Suite::Collectives, Suite::Startup];
+    pub const ALL: [Suite; 7] = [
+        Suite::Shm,
+        Suite::Tcp,
+        Suite::Datatypes,
+        Suite::Collectives,
+        Suite::OneSided,
+        Suite::OneSidedTcp,
+        Suite::Startup,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -19,6 +28,8 @@ impl Suite {
             Suite::Tcp => "tcp",
             Suite::Datatypes => "datatypes",
             Suite::Collectives => "collectives",
+            Suite::OneSided => "one-sided",
+            Suite::OneSidedTcp => "one-sided-tcp",
             Suite::Startup => "start-up",
         }
     }
@@ -95,6 +106,7 @@ impl Case {
         let ranks = if launch.crowded() { format!(" x{}", launch.ranks) } else { String::new() };
         let unit = match name {
             "bandwidth" | "bidirectional" => Unit::Bandwidth { bytes: size },
+            _ if name.starts_with("put_burst") => Unit::Bandwidth { bytes: size },
             "rate" => Unit::Rate,
             "footprint" => Unit::Kibibytes,
             "waiting" => Unit::Percent,
@@ -200,6 +212,31 @@ fn collectives(launch: Launch) -> Vec<Case> {
     cases
 }
 
+const ONE_SIDED: &[(&str, &[u64])] = &[
+    ("put", &[8, 3000, 200_000]),
+    ("get", &[8, 3000, 200_000]),
+    ("put_burst", &[8, 1000, M]),
+    ("put_strided", &[8000]),
+    ("put_lock", &[8]),
+    ("put_fence", &[8]),
+    ("put_post", &[8]),
+    ("accumulate", &[8, 4000, 400_000]),
+    ("fetch_and_op", &[8]),
+    ("compare_and_swap", &[8]),
+];
+
+fn one_sided(launch: Launch, windows: &[&str]) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for window in windows {
+        for (operation, sizes) in ONE_SIDED {
+            cases.extend(
+                sizes.iter().map(|&size| Case::new(launch, &format!("{operation}.{window}"), size, "")),
+            );
+        }
+    }
+    cases
+}
+
 fn startup() -> Vec<Case> {
     let pair = |name, size, target| Case { target: Some(target), ..Case::new(Launch::PAIR, name, size, "") };
     let empty = pair("empty", 0, Target::TimesBestPeer(20.0));
@@ -221,6 +258,9 @@ pub fn of(suite: Suite) -> Vec<Case> {
         Suite::Collectives => {
             [collectives(Launch::PAIR), collectives(Launch { ranks: 8, ..Launch::PAIR })].concat()
         }
+        Suite::OneSided => one_sided(Launch::PAIR, &["created", "allocated", "shared", "dynamic"]),
+        // On one machine, Open MPI puts allocated windows in shared memory whatever the transport.
+        Suite::OneSidedTcp => one_sided(Launch { tcp: true, ..Launch::PAIR }, &["created", "dynamic"]),
         Suite::Startup => startup(),
     }
 }

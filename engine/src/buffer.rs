@@ -104,8 +104,17 @@ impl Buffer {
     }
 
     /// Copies as much of this buffer as fits to the start of `target`, which does not overlap it.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(&self, target: &Buffer) {
+        if self.scatter.is_some() || target.scatter.is_some() {
+            return self.copy_scattered(target);
+        }
+        // SAFETY: both are runs of at least that length, and apart.
+        unsafe { copy(self.base, target.base, self.len.min(target.len)) }
+    }
+
+    #[inline(never)]
+    fn copy_scattered(&self, target: &Buffer) {
         let len = self.len.min(target.len);
         // SAFETY: both buffers are valid for `len` bytes of their streams, and apart.
         unsafe {

@@ -4,6 +4,8 @@
 //! What limits a stream of short messages is how many stores lie between two that miss the cache, and a
 //! function with no error paths keeps its values in registers.
 
+mod one_sided;
+
 use crate::abi::Abi;
 use crate::communicator::Communicator;
 use crate::data::plain_buffer;

@@ -2,6 +2,7 @@
 #include "buffers.h"
 #include "process.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -39,6 +40,17 @@ static void waiters_sleep(void) {
     under_a_hundredth_of_a_core(in_a_send);
 }
 
+/* A thread that ticked would go to sleep again hundreds of times. */
+static void no_thread_ticks_while_the_program_is_away(void) {
+    struct rusage before, after;
+    in_a_send();
+    usleep(100000);
+    getrusage(RUSAGE_SELF, &before);
+    usleep(600000);
+    getrusage(RUSAGE_SELF, &after);
+    CHECK_THAT(after.ru_nvcsw - before.ru_nvcsw, <, 25);
+}
+
 /* A rank that spun until its time slice ended would burn milliseconds on each turn. */
 static void crowded_ranks_give_way(void) {
     enum { TURNS = 500, MICROSECONDS_PER_TURN = 500 };
@@ -62,4 +74,4 @@ static void no_port_or_device_is_open(void) {
 }
 
 TESTS(TEST(an_idle_rank_holds_under_2_mib), TEST(waiters_sleep), TEST(crowded_ranks_give_way),
-      TEST(no_port_or_device_is_open))
+      TEST(no_thread_ticks_while_the_program_is_away), TEST(no_port_or_device_is_open))

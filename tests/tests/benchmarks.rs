@@ -52,3 +52,10 @@ fn collectives() {
         validates(ranks, cases.clone());
     }
 }
+
+#[test]
+fn one_sided() {
+    let names = names().into_iter().filter(|name| name.contains('.') && !name.ends_with(".shared"));
+    let sizes = |name: &str| if name.contains("_and_") { "8" } else { "8,3000,100000" };
+    validates(2, names.map(|name| format!("{name}:{}", sizes(&name))).collect());
+}

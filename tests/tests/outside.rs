@@ -28,14 +28,25 @@ fn succeeds_on_weft(job: Job, ranks: u32) -> Run {
     run
 }
 
+fn has_one_size(benchmark: &str) -> bool {
+    ["Barrier", "Ibarrier", "Fetch_and_op", "Compare_and_swap"].contains(&benchmark)
+}
+
 /// Every benchmark in the list that the program prints must then run, up to the largest message.
 fn whole_default_list(program: &str, ranks: u32, fabric: &str) {
     let iterations = if full() { "100" } else { "2" };
-    let job = Job::of(outside(program)).args(["-iter", iterations, "-npmin", &ranks.to_string()]);
+    // IMB-RMA runs its atomics only on two ranks, and leaves them out unless it may start from two.
+    let fewest = if program == "IMB-RMA" { 2 } else { ranks };
+    let job = Job::of(outside(program)).args(["-iter", iterations, "-npmin", &fewest.to_string()]);
     let run = succeeds_on_weft(job.fabric(fabric), ranks);
     let (_, after_heading) = run.stdout.split_once("List of Benchmarks to run:").unwrap();
     let list = after_heading.trim_start().split("\n\n").next().unwrap();
-    let names: Vec<_> = list.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
+    let names: Vec<_> = list
+        .lines()
+        .filter_map(|line| line.strip_prefix("# "))
+        .map(str::trim_end)
+        .filter(|name| !name.contains(' '))
+        .collect();
     assert!(names.len() >= 13, "{run}");
     for name in names {
         let section = run
@@ -43,7 +54,7 @@ fn whole_default_list(program: &str, ranks: u32, fabric: &str) {
             .split("# Benchmarking ")
             .find(|section| section.split_whitespace().next() == Some(name));
         assert!(
-            section.is_some_and(|rows| name.contains("arrier") || rows.contains(" 4194304 ")),
+            section.is_some_and(|rows| has_one_size(name) || rows.contains(" 4194304 ")),
             "{name}: {run}"
         );
     }
@@ -64,6 +75,13 @@ fn imb_mpi1() {
 fn imb_nbc() {
     whole_default_list("IMB-NBC", 4, "shm");
     whole_default_list("IMB-NBC", 2, "tcp");
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "Intel builds its benchmarks only for x86-64")]
+fn imb_rma() {
+    whole_default_list("IMB-RMA", 3, "shm");
+    whole_default_list("IMB-RMA", 2, "tcp");
 }
 
 #[test]

@@ -42,6 +42,11 @@ fn senders_that_run_ahead() {
 }
 
 #[test]
+fn sends_just_before_finalize() {
+    Job::new("last_words").succeeds_on_each_fabric();
+}
+
+#[test]
 fn a_message_over_4_gib() {
     Job::new("extremes").args(["a_message_over_4_gib"]).succeeds_on_each_fabric();
 }
@@ -66,6 +71,7 @@ fn on_soft_roce() {
         Job::new("threads"),
         Job::new("progress"),
         Job::new("flow"),
+        Job::new("last_words"),
         Job::new("host_program"),
         Job::new("extremes").args(["a_hundred_thousand_communicators"]),
     ];

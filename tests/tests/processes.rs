@@ -53,6 +53,11 @@ fn waiters_sleep() {
 }
 
 #[test]
+fn the_progress_thread_does_not_tick() {
+    Job::new("idle").args(["no_thread_ticks_while_the_program_is_away"]).succeeds_on_each_fabric();
+}
+
+#[test]
 fn ranks_that_outnumber_cores_give_way() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();

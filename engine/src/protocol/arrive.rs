@@ -57,6 +57,9 @@ impl Sink for Protocol {
 
     /// Posted again, the flow is refused, and so goes in packets.
     fn failed(&mut self, token: Token) {
+        if self.end_window_post(token, false) {
+            return;
+        }
         let (peer, flow) = self.in_flight.remove(token as usize);
         self.peers.engage(peer).flows.push_back(flow);
     }

@@ -9,7 +9,7 @@ use super::{Blanket, Control, Flavour, Grant, Target, Window, out_of_order};
 use crate::{Buffer, Class, Error, PROC_NULL, Request, Result};
 
 /// How much of an accumulate is applied before others get a turn.
-const UPDATE_AT_ONCE: usize = 64 << 10;
+pub(super) const UPDATE_AT_ONCE: usize = 64 << 10;
 
 /// Elements in a target's part of a window.
 #[derive(Clone, Copy)]
@@ -107,6 +107,11 @@ impl Window {
         self.carry_out(target, Job { spot, work, out, back: result })
     }
 
+    #[inline(always)]
+    pub(super) fn is_open(&self, target: &Target) -> bool {
+        target.grant.get() != Grant::None || self.blanket.get() != Blanket::None
+    }
+
     /// `None` for [`PROC_NULL`].
     #[inline(always)]
     fn locate<'a>(&self, place: Place<'a>) -> Result<Option<(&Target, Spot<'a>)>> {
@@ -114,7 +119,7 @@ impl Window {
         let Some(target) = self.targets.get(rank as u32 as usize) else {
             return if rank == PROC_NULL { Ok(None) } else { Err(self.bad_rank(rank)) };
         };
-        if target.grant.get() == Grant::None && self.blanket.get() == Blanket::None {
+        if !self.is_open(target) {
             return Err(no_epoch(rank));
         }
         let len = datatype.size_of(count)?;

@@ -1,21 +1,30 @@
 //! Epochs that the target takes part in: fences, and post, start, complete and wait.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::Mutex;
 
 use super::link::Verb;
 use super::{Blanket, Grant, Window, out_of_order};
 use crate::{Class, Error, Group, Lane, Result};
 
+/// The program orders the calls that change these, so plain loads and stores will do.
 #[derive(Default)]
 pub(super) struct Epochs {
-    /// Whether a start has not been completed, and its targets.
-    started: bool,
+    started: AtomicBool,
+    posted: AtomicBool,
+    /// How many completions all the posts so far call for.
+    completions: AtomicU64,
+    access: Mutex<Access>,
+}
+
+#[derive(Default)]
+struct Access {
+    /// Those of the epoch that is started.
     targets: Vec<usize>,
     /// How many of each mapped target's posts have been used.
     posts_used: Vec<u32>,
-    posted: bool,
-    /// How many completions all the posts so far call for.
-    completions: u64,
 }
 
 impl Window {
@@ -28,19 +37,34 @@ impl Window {
             return self.fence_by_order(ends);
         }
         let flushed = if self.has_links { self.flush_links(None) } else { Ok(()) };
-        self.comm.barrier().and(flushed)
+        self.barrier().and(flushed)
+    }
+
+    /// A few ranks on one node do best to read each other's counts.
+    fn barrier(&self) -> Result<()> {
+        if self.targets.len() > Self::MOST_FOR_DIRECT_FENCES
+            || self.targets.iter().any(|target| target.control.is_none())
+        {
+            return self.comm.barrier();
+        }
+        let fences = self.own_control().enter_fence();
+        let mut lane = self.comm.engine().lock();
+        self.comm.group().world_ranks().for_each(|rank| lane.nudge(rank));
+        let all_are_in =
+            |_: &mut Lane| self.node_controls().all(|control| control.fences() >= fences).then_some(());
+        self.comm.engine().wait_holding(lane, all_are_in);
+        Ok(())
     }
 
     /// Lets `origins` at this rank's memory, until [`Window::wait`].
     pub fn post(&self, origins: &Group) -> Result<()> {
-        let mut epochs = self.epochs.lock();
-        if epochs.posted {
+        let Epochs { posted, completions, .. } = &self.epochs;
+        if posted.load(Relaxed) {
             return Err(out_of_order("the window is posted already: call MPI_Win_wait first"));
         }
         self.members(origins).try_for_each(|member| member.map(drop))?;
-        epochs.posted = true;
-        epochs.completions += origins.size() as u64;
-        drop(epochs);
+        posted.store(true, Relaxed);
+        completions.store(completions.load(Relaxed) + origins.size() as u64, Relaxed);
         self.members(origins).flatten().for_each(|member| self.own_control().post(member));
         let mut lane = self.comm.engine().lock();
         origins.world_ranks().for_each(|rank| lane.nudge(rank));
@@ -52,16 +76,13 @@ impl Window {
     pub fn start(&self, targets: &Group) -> Result<()> {
         self.require_no_access("start an epoch")?;
         self.members(targets).try_for_each(|member| member.map(drop))?;
-        let mut epochs = self.epochs.lock();
-        epochs.started = true;
-        epochs.targets.clear();
-        epochs.targets.extend(self.members(targets).flatten());
-        let mut posts_used = std::mem::take(&mut epochs.posts_used);
-        // Another thread may post meanwhile, and may be what a target is waiting for.
-        drop(epochs);
+        self.epochs.started.store(true, Relaxed);
+        let Access { targets: members, posts_used } = &mut *self.epochs.access.lock();
+        members.clear();
+        members.extend(self.members(targets).flatten());
         posts_used.resize(self.targets.len(), 0);
         self.blanket.set(Blanket::None);
-        for member in self.members(targets).flatten() {
+        for &member in &*members {
             let target = &self.targets[member];
             match target.control.filter(|_| target.mapped) {
                 Some(control) => {
@@ -74,18 +95,16 @@ impl Window {
             }
             target.grant.set(Grant::Started);
         }
-        self.epochs.lock().posts_used = posts_used;
         Ok(())
     }
 
     /// Ends the epoch that [`Window::start`] opened.
     pub fn complete(&self) -> Result<()> {
-        let mut epochs = self.epochs.lock();
-        if !std::mem::take(&mut epochs.started) {
+        if !self.epochs.started.load(Relaxed) {
             return Err(out_of_order("no epoch was started: call MPI_Win_start first"));
         }
-        let mut members = std::mem::take(&mut epochs.targets);
-        drop(epochs);
+        self.epochs.started.store(false, Relaxed);
+        let members = &mut self.epochs.access.lock().targets;
         members.retain(|&member| {
             let target = &self.targets[member];
             target.grant.set(Grant::None);
@@ -97,32 +116,30 @@ impl Window {
             }
             !target.mapped
         });
-        let ended = if members.is_empty() { Ok(()) } else { self.end_by_order(&members, Verb::Complete) };
-        self.epochs.lock().targets = members;
-        ended
+        if members.is_empty() { Ok(()) } else { self.end_by_order(members, Verb::Complete) }
     }
 
     /// Returns once every origin that was posted to has completed.
     pub fn wait(&self) -> Result<()> {
         let is_over = self.exposure_is_over()?;
         self.comm.engine().wait_until(is_over);
-        self.epochs.lock().posted = false;
+        self.epochs.posted.store(false, Relaxed);
         Ok(())
     }
 
     /// Does what [`Window::wait`] does if that would return at once, and says whether it did.
     pub fn test(&self) -> Result<bool> {
         let is_over = self.comm.engine().test_once(self.exposure_is_over()?).is_some();
-        self.epochs.lock().posted = !is_over;
+        self.epochs.posted.store(!is_over, Relaxed);
         Ok(is_over)
     }
 
     fn exposure_is_over(&self) -> Result<impl FnMut(&mut Lane) -> Option<()>> {
-        let (control, epochs) = (self.own_control(), self.epochs.lock());
-        let wanted = epochs.completions;
+        let (control, wanted) = (self.own_control(), self.epochs.completions.load(Relaxed));
         let is_over = move |_: &mut Lane| (control.completions() >= wanted).then_some(());
-        epochs
+        self.epochs
             .posted
+            .load(Relaxed)
             .then_some(is_over)
             .ok_or_else(|| out_of_order("nothing was posted: call MPI_Win_post first"))
     }
@@ -142,7 +159,7 @@ impl Window {
         if matches!(self.blanket.get(), Blanket::Locked | Blanket::Unchecked) {
             return refuse("all its ranks are locked: call MPI_Win_unlock_all first");
         }
-        if self.epochs.lock().started {
+        if self.epochs.started.load(Relaxed) {
             return refuse("an epoch is started: call MPI_Win_complete first");
         }
         if self.may_hold_locks.load(Relaxed) {
@@ -155,7 +172,7 @@ impl Window {
     }
 
     pub(super) fn require_no_epoch(&self, wish: &str) -> Result<()> {
-        if self.epochs.lock().posted {
+        if self.epochs.posted.load(Relaxed) {
             return Err(out_of_order(format!(
                 "the window cannot {wish} while it is posted: call MPI_Win_wait first"
             )));

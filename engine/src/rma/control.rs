@@ -35,6 +35,7 @@ struct Block {
     turns: Line<[AtomicU64; 2]>,
     updating: Line<AtomicBool>,
     completions: Line<AtomicU64>,
+    fences: Line<AtomicU64>,
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +109,17 @@ impl Control {
     /// Whether there has been a post to `member` beyond the `used` ones.
     pub fn has_posted(self, member: usize, used: u32) -> bool {
         self.posts(member).load(Acquire) != used
+    }
+
+    /// Counts one more fence of the block's owner, and returns how many that makes.
+    pub fn enter_fence(self) -> u64 {
+        let fences = self.fences() + 1;
+        self.block().fences.0.store(fences, Release);
+        fences
+    }
+
+    pub fn fences(self) -> u64 {
+        self.block().fences.0.load(Acquire)
     }
 
     pub fn complete(self) {

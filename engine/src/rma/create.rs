@@ -213,7 +213,7 @@ impl Window {
             blanket: Shared::new(Blanket::None),
             has_links: !maps_all,
             fences_by_order: !maps_all
-                && members <= Self::MOST_FOR_FENCE_ORDERS
+                && members <= Self::MOST_FOR_DIRECT_FENCES
                 && !(0..members).any(is_mapped_by_another),
             may_hold_locks: AtomicBool::new(false),
             calls_since_poll: AtomicU8::new(0),

@@ -8,6 +8,7 @@ mod active;
 mod array;
 mod control;
 mod create;
+mod express;
 mod link;
 mod passive;
 #[cfg(test)]
@@ -16,8 +17,6 @@ mod update;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
-
-use parking_lot::Mutex;
 
 pub use self::access::{Operation, Place};
 use self::active::Epochs;
@@ -42,7 +41,7 @@ pub struct Window {
     may_hold_locks: AtomicBool,
     calls_since_poll: AtomicU8,
     freed: AtomicBool,
-    epochs: Mutex<Epochs>,
+    epochs: Epochs,
     /// The window's place in its lane.
     port: usize,
     flavour: Flavour,
@@ -109,8 +108,8 @@ impl<T: bytemuck::Contiguous<Int = u8>> Shared<T> {
 }
 
 impl Window {
-    /// Up to this many ranks, a fence sent to each costs less than a flush and a barrier.
-    const MOST_FOR_FENCE_ORDERS: usize = 16;
+    /// Up to this many ranks, a fence that each tells each of costs less than a barrier.
+    const MOST_FOR_DIRECT_FENCES: usize = 16;
 
     /// A duplicate of the communicator that the window was made on.
     pub fn comm(&self) -> &Comm {

@@ -143,7 +143,7 @@ impl Window {
         Err(out_of_order("no rank is locked, and only a lock's epoch can be flushed"))
     }
 
-    fn node_controls(&self) -> impl Iterator<Item = Control> {
+    pub(super) fn node_controls(&self) -> impl Iterator<Item = Control> {
         self.targets.iter().filter_map(|target| target.control)
     }
 

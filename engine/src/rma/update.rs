@@ -26,10 +26,8 @@ impl Update {
 
     #[inline(always)]
     pub fn swap(datatype: &Datatype) -> Result<Self> {
-        let compares =
-            |basic: &Basic| matches!(basic.family(), Family::Integer | Family::Logical | Family::Byte);
         match datatype.named().or_else(|| datatype.uniform().filter(|it| it.size() == datatype.size())) {
-            Some(element) if compares(&element) => Ok(Self { operation: None, element }),
+            Some(element) if compares(element) => Ok(Self { operation: None, element }),
             _ => {
                 Err(Error::new(Class::Type, "only one integer, logical or byte can be compared and swapped"))
             }
@@ -72,7 +70,7 @@ impl Update {
         match (self.operation, operand.as_contiguous(), target.as_contiguous()) {
             (Some(Predefined::NoOp), ..) => {}
             (Some(Predefined::Replace), ..) => operand.copy_to(target),
-            (None, ..) => swap_if_equal(operand, target),
+            (None, ..) => swap_if_equal(operand, &operand.slice(len, len), target, &Buffer::EMPTY),
             (Some(operation), Some(from), Some(to)) if size == self.element.extent() => {
                 let kernel = weft_reduce::kernel(operation, self.element).expect("the origin has checked");
                 // SAFETY: both are runs of `len` bytes, and MPI forbids them to overlap.
@@ -90,16 +88,24 @@ impl Update {
 }
 
 #[inline(always)]
+pub fn compares(element: Basic) -> bool {
+    matches!(element.family(), Family::Integer | Family::Logical | Family::Byte)
+}
+
+#[inline(always)]
 fn only_copies(operation: Predefined) -> bool {
     matches!(operation, Predefined::Replace | Predefined::NoOp)
 }
 
 #[inline(always)]
-fn swap_if_equal(operand: &Buffer, target: &Buffer) {
-    let len = target.len();
-    if value_of(target) == value_of(&operand.slice(len, len)) {
-        operand.copy_to(target);
+pub fn swap_if_equal(new: &Buffer, expected: &Buffer, target: &Buffer, old: &Buffer) {
+    let held = value_of(target);
+    if held == value_of(expected) {
+        new.copy_to(target);
     }
+    // Last, since programs often give the expected value's place for the result.
+    // SAFETY: `held` outlives the copy.
+    unsafe { Buffer::bytes((&raw const held).cast(), target.len().min(size_of_val(&held))) }.copy_to(old);
 }
 
 #[inline(always)]

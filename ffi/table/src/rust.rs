@@ -82,7 +82,7 @@ fn definition(function: &Function, symbol: &str) -> String {
 fn express_attempts(body: &str) -> &'static [bool] {
     match body {
         "send" | "isend" | "recv" => &[true, false],
-        "irecv" => &[false],
+        "irecv" | "put" | "get" | "accumulate" | "fetch_and_op" | "compare_and_swap" => &[false],
         _ => &[],
     }
 }

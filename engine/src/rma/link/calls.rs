@@ -202,7 +202,7 @@ impl Window {
     /// Each rank tells every other that it has fenced. A target holds an origin's later orders until it
     /// has finished that fence itself, so one that ends nothing need not wait.
     pub(in crate::rma) fn fence_by_order(&self, ends: bool) -> Result<()> {
-        let (engine, mut members, mut count) = (self.comm.engine(), [0; Window::MOST_FOR_FENCE_ORDERS], 0);
+        let (engine, mut members, mut count) = (self.comm.engine(), [0; Window::MOST_FOR_DIRECT_FENCES], 0);
         for member in (0..self.targets.len()).filter(|&member| !self.targets[member].mapped) {
             (members[count], count) = (member, count + 1);
         }

@@ -20,6 +20,8 @@ use crate::rma::access::Spot;
 const SHORTEST_RDMA: usize = 4 << 10;
 /// A target that polls answers within this, and a nanosecond for each byte.
 const PROMPT: Duration = Duration::from_micros(40);
+/// One that has slept in MPI for lack of orders may take this long, once.
+const WAKING: Duration = Duration::from_micros(500);
 /// A slow target is left alone for this many times its delay, so that trying it again costs little.
 const RESPITE: u32 = 16;
 const LONGEST_RESPITE: Duration = Duration::from_millis(100);
@@ -31,6 +33,7 @@ pub struct Direct {
     regions: Option<[Region; 2]>,
     /// Until when the target counts as slow.
     busy_until: Option<Instant>,
+    was_late: bool,
     /// The bytes ordered since the last flush.
     volume: usize,
     pub under_way: usize,
@@ -59,11 +62,16 @@ impl Direct {
     #[inline(always)]
     pub fn note_flush(&mut self, since: Option<Instant>) {
         let volume = std::mem::take(&mut self.volume);
-        if let Some(since) = since.filter(|_| volume > 0 && self.regions.is_some()) {
-            let (now, allowed) = (Instant::now(), PROMPT + Duration::from_nanos(volume as u64));
-            if now - since > allowed {
-                self.busy_until = Some(now + (RESPITE * (now - since)).min(LONGEST_RESPITE));
+        if volume == 0 || self.regions.is_none() {
+            return;
+        }
+        let delay = since.map(|since| since.elapsed().saturating_sub(Duration::from_nanos(volume as u64)));
+        let (late, was_late) = (delay.filter(|&delay| delay > PROMPT), std::mem::take(&mut self.was_late));
+        match late {
+            Some(delay) if was_late || delay > WAKING => {
+                self.busy_until = Some(Instant::now() + (RESPITE * delay).min(LONGEST_RESPITE));
             }
+            _ => self.was_late = late.is_some(),
         }
     }
 

@@ -296,7 +296,7 @@ impl Session<'_> {
         }
         while let Some(transfer) = self.link.origin.transfers.pop_front() {
             let unfinished = match transfer {
-                Transfer::Message(request) => self.lane.reap(request).is_none().then_some(transfer),
+                Transfer::Message(request) => self.check_message(request),
                 Transfer::Posted(posted) => self.check_post(posted),
             };
             if let Some(transfer) = unfinished {
@@ -309,6 +309,15 @@ impl Session<'_> {
         self.transmit(ORDERS, false) | moved
     }
 
+    /// Returns what is left to wait for. A long get that is refused brings no bytes.
+    fn check_message(&mut self, request: Request) -> Option<Transfer> {
+        let Some(status) = self.lane.reap(request) else { return Some(Transfer::Message(request)) };
+        if status.tag == GET_TAG && status.bytes == 0 {
+            self.home.failure.get_or_insert_with(|| refusal(self.link.member, "a get"));
+        }
+        None
+    }
+
     #[inline(always)]
     fn take_answer(&mut self) -> Option<()> {
         let origin = &mut self.link.origin;
@@ -316,7 +325,9 @@ impl Session<'_> {
         let record: Record = wire::take(&mut rest)?;
         let mut used = size_of::<Record>();
         if record.verb() == Verb::Refusal {
-            self.home.failure.get_or_insert_with(|| refusal(self.link.member, record));
+            self.home.failure.get_or_insert_with(|| {
+                refusal(self.link.member, &format!("{} bytes at {:#x}", record.len, record.offset))
+            });
         } else {
             let payload = rest.get(..record.len as usize)?;
             match origin.expected.pop_front().expect("an answer follows an order") {
@@ -332,9 +343,9 @@ impl Session<'_> {
 }
 
 #[cold]
-fn refusal(member: usize, Record { offset, len, .. }: Record) -> Error {
-    let text = format!(
-        "an earlier access to {len} bytes at {offset:#x} lay outside the memory that rank {member} has attached"
-    );
-    Error::new(Class::RmaRange, text)
+fn refusal(member: usize, what: &str) -> Error {
+    Error::new(
+        Class::RmaRange,
+        format!("an earlier call ({what}) reached outside the memory that rank {member} has attached"),
+    )
 }

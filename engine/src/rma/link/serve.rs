@@ -125,9 +125,11 @@ impl Session<'_> {
         let guest = &mut self.link.guest;
         // A refused access still takes or gives its message, and gets its answer, with no bytes.
         let memory = memory.unwrap_or_else(|| {
-            let mut refusal = Record::new(Verb::Refusal, len);
-            refusal.offset = record.offset;
-            guest.answers.push(refusal);
+            if verb != Verb::GetLong {
+                let mut refusal = Record::new(Verb::Refusal, len);
+                refusal.offset = record.offset;
+                guest.answers.push(refusal);
+            }
             Buffer::EMPTY
         });
         match verb {
