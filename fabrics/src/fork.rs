@@ -72,13 +72,18 @@ pub fn spawn_deaf<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> std::io::Result<std::thread::JoinHandle<T>> {
+    deaf(|| std::thread::Builder::new().name(name.to_owned()).spawn(work))
+}
+
+/// Runs `work` with all signals blocked, which the threads that it starts inherit.
+pub(crate) fn deaf<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: both sets are plain data that the calls fill in; the caller's mask is put back.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+        let result = work();
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        thread
+        result
     }
 }

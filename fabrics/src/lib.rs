@@ -2,11 +2,13 @@
 
 mod alarm;
 mod cards;
+mod carrier;
 mod fabric;
 pub mod fork;
 mod greeting;
 mod job;
 mod loopback;
+mod nearest;
 mod network;
 mod open;
 pub mod parcel;
@@ -17,6 +19,8 @@ pub mod sim;
 mod vendor;
 mod watcher;
 
+pub mod dapl;
+pub mod ofi;
 pub mod tcp;
 
 pub mod verbs;

@@ -37,8 +37,13 @@ pub struct Opened {
 type Opener = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
 
 /// In the default order. Shared memory has no opener, since the node is found first.
-const FABRICS: [(&str, Option<Opener>); 3] =
-    [("shm", None), ("verbs", Some(crate::verbs::open)), ("tcp", Some(crate::tcp::open))];
+const FABRICS: [(&str, Option<Opener>); 5] = [
+    ("shm", None),
+    ("ofi", Some(crate::ofi::open)),
+    ("verbs", Some(crate::verbs::open)),
+    ("dapl", Some(crate::dapl::open)),
+    ("tcp", Some(crate::tcp::open)),
+];
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -98,6 +98,7 @@ pub fn unpack(trailer: Trailer, mut contents: &[u8], mut take: impl FnMut(&[u8])
 
 /// One end's count of the parcels of packets on a connection. Other parcels cost no credit.
 pub struct Window {
+    size: u8,
     credits: u8,
     /// Parcels taken, of which the peer has not been told.
     owed: u8,
@@ -108,6 +109,11 @@ pub struct Window {
 impl Window {
     /// The most parcels on their way to a peer, or waiting there.
     pub const SIZE: usize = 64;
+
+    /// A smaller window. Both ends must have the same.
+    pub fn new(size: u8) -> Self {
+        Self { size, credits: size, owed: 0, sent: 0, taken: 0 }
+    }
 
     #[inline(always)]
     pub fn has_credit(&self) -> bool {
@@ -134,13 +140,13 @@ impl Window {
     /// Whether the credits owed are worth a parcel of their own.
     #[inline(always)]
     pub fn is_in_debt(&self) -> bool {
-        usize::from(self.owed) >= Self::SIZE / 2
+        self.owed >= self.size / 2
     }
 }
 
 impl Default for Window {
     fn default() -> Self {
-        Self { credits: Self::SIZE as u8, owed: 0, sent: 0, taken: 0 }
+        Self::new(Self::SIZE as u8)
     }
 }
 

@@ -2,7 +2,17 @@
 
 use std::{mem, ptr};
 
+/// Sets a variable that a library reads, unless the user has.
+pub fn suggest(name: &str, value: &str) {
+    if std::env::var_os(name).is_none() {
+        // SAFETY: these libraries take settings in no other way. It happens once, while MPI starts, when
+        // other MPI libraries change the environment too.
+        unsafe { std::env::set_var(name, value) };
+    }
+}
+
 /// Runs `load`, then undoes its changes to signal handlers. Some vendors' libraries install their own.
+/// The threads that they start meanwhile take none of the program's signals.
 pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
     let action = |signal| {
         // SAFETY: an action is plain numbers.
@@ -12,7 +22,7 @@ pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
     };
     let before: Vec<_> =
         (1..=libc::SIGRTMAX()).filter_map(|signal| Some((signal, action(signal)?))).collect();
-    let loaded = load();
+    let loaded = crate::fork::deaf(load);
     for (signal, old) in before {
         if action(signal)
             .is_some_and(|new| (new.sa_sigaction, new.sa_flags) != (old.sa_sigaction, old.sa_flags))

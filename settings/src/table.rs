@@ -6,10 +6,12 @@ settings! {
     COLLECTIVES: Option<String> = "", "Algorithms to prefer, such as `allreduce=doubling,bcast=tree`";
     CONNECTIONS: Option<u32> = "", "How many network connections a rank keeps before it closes idle ones; each fabric has its own default";
     CXX: Option<String> = "", "The compiler that `mpicxx` runs";
+    DAPL_PROVIDER: Option<String> = "", "The entry of `dat.conf` to use, such as `ofa-v2-ib0`. Unset, `I_MPI_DAPL_PROVIDER` counts";
     DEBUG: u32 = "0", "1 reports the fabrics and each rank's host and CPUs; 2 adds the table of collectives";
     FABRICS: Option<String> = "", "The fabrics to use, best first, such as `shm,tcp`; or those to leave out, as in `^shm`";
     FC: Option<String> = "", "The compiler that `mpifort` runs";
     HOST_TIMEOUT: std::time::Duration = "30", "How long a host may be silent before it is taken for lost";
+    OFI_DEVICE: Option<String> = "", "The libfabric domain to use, such as `rdmap0s6` or `eth0`";
     PMI: Option<crate::Pmi> = "", "How to reach the launcher: `pmi1`, `pmi2`, `pmix`, or `none` to run as a job of one rank";
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";
     PORTS: Option<crate::Ports> = "", "The TCP ports to listen on, for sites with firewalls; at least one for each rank of a host";

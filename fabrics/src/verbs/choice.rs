@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::ffi::CStr;
-use std::{fs, io, ptr};
+use std::io;
 
 use rdma_sys::*;
 
 use super::library::Library;
 use super::port::{Context, Port};
 use super::tuning::Tuning;
+use crate::nearest::{distance, in_order};
 use crate::{Fault, Rank};
 
 /// The order of the fields is the order of preference.
@@ -33,14 +34,20 @@ pub fn ports(library: &Library, tuning: &Tuning, rank: Rank) -> Result<Vec<Port>
         let (name, ports) = unsafe {
             let device = *list.add(index);
             let name = CStr::from_ptr((*device).name.as_ptr()).to_string_lossy().into_owned();
+            // EFA shows here too, but only libfabric can use it.
+            if (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_UNSPECIFIED {
+                continue;
+            }
             let ports = tuning.allows(&name, None).then(|| on_device(library, device, &name, tuning));
             (name, ports.unwrap_or_default())
         };
         for port in ports {
             match port {
                 Ok(port) => {
+                    let device = format!("/sys/class/infiniband/{name}/device");
+                    let distance = distance(device.as_ref()).unwrap_or(0);
                     let (megabits, network) = (Reverse(port.megabits), port.address.network);
-                    found.push((Merit { megabits, network, distance: distance(&name).unwrap_or(0) }, port));
+                    found.push((Merit { megabits, network, distance }, port));
                 }
                 Err(reason) => reasons.push(reason),
             }
@@ -86,28 +93,6 @@ unsafe fn on_device(
     numbers
         .map(|number| Port::new(library, first.take().map_or_else(open, Ok)?, name, number, tuning))
         .collect()
-}
-
-/// Ranks take turns at ports that are equally good, so that a node's traffic is spread over them.
-fn in_order<T>(mut ports: Vec<(Merit, T)>, rank: Rank) -> Vec<T> {
-    ports.sort_by_key(|&(merit, _)| merit);
-    for equals in ports.chunk_by_mut(|(one, _), (other, _)| one == other) {
-        equals.rotate_left(rank as usize % equals.len());
-    }
-    ports.into_iter().map(|(_, port)| port).collect()
-}
-
-/// The kernel's measure of the way from this thread's NUMA node to the device's.
-fn distance(device: &str) -> Option<u32> {
-    let mut here = 0u32;
-    // SAFETY: the node is writable, and the other results are not asked for.
-    unsafe { libc::syscall(libc::SYS_getcpu, ptr::null_mut::<u32>(), &raw mut here, ptr::null_mut::<u8>()) };
-    let there = fs::read_to_string(format!("/sys/class/infiniband/{device}/device/numa_node")).ok()?;
-    let distances = fs::read_to_string(format!("/sys/devices/system/node/node{here}/distance")).ok()?;
-    let there: usize = there.trim().parse().ok()?;
-    // There is one distance for each node that exists, and their numbers may have gaps.
-    let exists = |node: &usize| fs::exists(format!("/sys/devices/system/node/node{node}")).unwrap_or(false);
-    distances.split_whitespace().nth((0..there).filter(exists).count())?.parse().ok()
 }
 
 #[cfg(test)]

@@ -329,6 +329,8 @@ pub fn another_job_is_not_heard(open: Open) {
 
 pub fn nothing_outlives_the_fabric(open: Open) {
     if rig::is_alone() {
+        // A vendor's library keeps a few descriptors from its first use on.
+        Rig::pair(open).close();
         let before = rig::open_descriptors();
         exchange(Rig::new(open, 3), 20, 4);
         assert_eq!(rig::open_descriptors(), before);
