@@ -55,12 +55,12 @@ impl Kind {
             Kind::Weft => set(tcp, "", "WEFT_FABRICS=tcp"),
             Kind::OpenMpi => {
                 set(true, "--mca pml ob1 --mca btl_tcp_if_include lo", "");
-                set(tcp, "--mca btl self,tcp", "");
+                set(true, if tcp { "--mca btl self,tcp" } else { "--mca btl self,sm" }, "");
             }
             Kind::OpenMpiUcx => {
                 set(
                     true,
-                    "--mca pml ucx --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any",
+                    "--mca pml ucx --mca btl self --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any",
                     "",
                 );
                 set(tcp, "", "UCX_TLS=tcp,self");

@@ -66,7 +66,7 @@ fn compare(options: &Options) -> Result<()> {
     }
     print!("{markdown}");
 
-    let (mut measured, mut weft_failed) = (false, false);
+    let (mut summary, mut weft_failed) = (String::new(), false);
     for &suite in &options.suites {
         let cases: Vec<_> = cases::of(suite).into_iter().filter(|case| options.keeps(&case.label)).collect();
         if cases.is_empty() {
@@ -78,14 +78,14 @@ fn compare(options: &Options) -> Result<()> {
         let section = report::suite(suite.name(), &outcomes, &options.mpis, &runner.notes);
         print!("{section}");
         markdown += &section;
-        fs::write(&options.save, &markdown)
+        summary += &report::summary(suite.name(), &outcomes);
+        fs::write(&options.save, format!("{markdown}## Summary\n\n{summary}"))
             .with_context(|| format!("cannot write {}", options.save.display()))?;
-        measured = true;
         weft_failed |=
             outcomes.iter().flat_map(|outcome| &outcome.rounds).any(|round| round.of(Kind::Weft).is_none());
     }
-    ensure!(measured, "no case passes --only and --skip");
-    println!("Saved in {}", options.save.display());
+    ensure!(!summary.is_empty(), "no case passes --only and --skip");
+    println!("## Summary\n\n{summary}Saved in {}", options.save.display());
     ensure!(!(weft_failed && options.mpis.contains(&Kind::Weft)), "Weft did not finish every case");
     Ok(())
 }

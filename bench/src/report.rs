@@ -112,6 +112,11 @@ fn verdicts(outcomes: &[Outcome]) -> Vec<String> {
     overall.into_iter().chain(named).map(line).collect()
 }
 
+/// The lines on a suite as a whole: its geometric mean and its slower cases.
+pub fn summary(name: &str, outcomes: &[Outcome]) -> String {
+    format!("### {name}\n\n{}\n\n", verdicts(outcomes)[..2].join("\n"))
+}
+
 pub fn suite(name: &str, outcomes: &[Outcome], mpis: &[Kind], notes: &[String]) -> String {
     let notes = notes.iter().map(|note| format!("- note: {note}")).collect();
     let remarks = [verdicts(outcomes), notes].concat();

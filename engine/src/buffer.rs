@@ -285,7 +285,7 @@ pub(crate) const SHORTEST_HANDED_OVER: usize = 1024;
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
-unsafe fn overwrite(from: *const u8, to: *mut u8, len: usize) {
+pub(crate) unsafe fn overwrite(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: promised by the caller.
     unsafe {
         #[cfg(target_arch = "x86_64")]

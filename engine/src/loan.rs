@@ -83,11 +83,11 @@ impl Loan {
         Buffer::new(self.base, self.len, self.scatter.map(|datatype| Datatype::clone(&datatype)))
     }
 
-    /// Lends the bytes to a function that takes a buffer.
+    /// The same bytes, for a function that borrows a buffer.
     #[inline(always)]
-    pub fn with_buffer<T>(self, function: impl FnOnce(&Buffer) -> T) -> T {
+    pub fn as_buffer(self) -> ManuallyDrop<Buffer> {
         // SAFETY: the copy of the handle is never dropped.
         let datatype = self.scatter.map(|datatype| unsafe { std::ptr::read(&raw const *datatype) });
-        function(&ManuallyDrop::new(Buffer::new(self.base, self.len, datatype)))
+        ManuallyDrop::new(Buffer::new(self.base, self.len, datatype))
     }
 }

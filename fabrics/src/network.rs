@@ -197,6 +197,11 @@ impl Network {
         self.shm.as_mut()?.map(peer, offset, len)
     }
 
+    /// A word that is zero while a node peer needs no [`Network::nudge`]. It lasts as long as the network.
+    pub fn sleep_flag(&self, peer: Rank) -> Option<NonNull<std::sync::atomic::AtomicU32>> {
+        self.shm.as_ref()?.sleep_flag(peer)
+    }
+
     /// Wakes a node peer, if it sleeps, after a write to shared memory that it may be waiting for.
     #[inline]
     pub fn nudge(&mut self, peer: Rank) {

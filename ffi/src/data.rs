@@ -2,8 +2,9 @@
 
 use crate::abi::Abi;
 use crate::argument::{Arg, Handles, Numbers};
-use crate::datatypes;
+use crate::datatypes::{self, Derived};
 use crate::failure::{Failure, Outcome};
+use crate::registry::Object;
 use std::marker::PhantomData;
 use weft::{Buffer, Class, Loan};
 use weft_datatype::Datatype;
@@ -102,13 +103,29 @@ pub(crate) unsafe fn plain_buffer<A: Abi>(base: *mut u8, count: i64, datatype: i
 }
 
 #[inline(always)]
-unsafe fn plain_loan<A: Abi>(base: *mut u8, count: i64, datatype: i32) -> Option<Loan> {
+pub(crate) unsafe fn plain_loan<A: Abi>(base: *mut u8, count: i64, datatype: i32) -> Option<Loan> {
     /// So few elements of a predefined type cannot overflow.
     const FEW: u64 = 1 << 55;
     let size = datatypes::gapless_size::<A>(datatype)?;
     // SAFETY: the caller's promise.
     ((count as u64) < FEW && (is_ordinary(base) || count == 0))
         .then(|| unsafe { Loan::bytes(base, count as usize * size) })
+}
+
+/// Like [`plain_buffer`], but a committed derived type will do too.
+///
+/// # Safety
+/// As for `Side::new`.
+#[inline(always)]
+pub(crate) unsafe fn ordinary_loan<A: Abi>(base: *mut u8, count: i64, datatype: i32) -> Option<Loan> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(loan) = plain_loan::<A>(base, count, datatype) {
+            return Some(loan);
+        }
+        let derived = Derived::find(datatype).filter(|_| is_ordinary(base))?;
+        Loan::typed(base, count.try_into().ok()?, &derived.datatype).ok()
+    }
 }
 
 #[inline(never)]

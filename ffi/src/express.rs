@@ -1,4 +1,4 @@
-//! The commonest calls, for good arguments, a predefined datatype and no wait.
+//! The commonest calls, for good arguments and no wait.
 //!
 //! Each either does the whole call or does nothing and returns `None`, and the ordinary body then runs.
 //! What limits a stream of short messages is how many stores lie between two that miss the cache, and a
@@ -8,13 +8,14 @@ mod one_sided;
 
 use crate::abi::Abi;
 use crate::communicator::Communicator;
-use crate::data::plain_buffer;
+use crate::data::{ordinary_loan, plain_buffer, plain_loan};
 use crate::registry::Object;
 use crate::status::Statuses;
 use crate::{requests, runtime};
 use std::ffi::c_int;
 use std::marker::PhantomData;
-use weft::{Comm, Request};
+use std::mem::ManuallyDrop;
+use weft::{Buffer, Comm, Loan, Request};
 
 /// With `TINY`, messages are limited to what fits in one cache line of a node peer's, and call no function.
 pub struct Express<A, const TINY: bool>(PhantomData<A>);
@@ -29,6 +30,14 @@ fn ready<A: Abi>(comm: A::Handle) -> Option<&'static Comm> {
 
 #[expect(clippy::missing_safety_doc, reason = "each asks what MPI asks of its caller")]
 impl<A: Abi, const TINY: bool> Express<A, TINY> {
+    /// For a call that is over when it returns, which need not keep a derived datatype alive.
+    #[inline(always)]
+    unsafe fn lend(base: *mut u8, count: i64, datatype: A::Handle) -> Option<ManuallyDrop<Buffer>> {
+        let lend = if TINY { plain_loan::<A> } else { ordinary_loan::<A> };
+        // SAFETY: the caller's promise.
+        unsafe { lend(base, count, A::to_int(datatype)) }.map(Loan::as_buffer)
+    }
+
     #[inline(always)]
     pub unsafe fn send(
         base: *mut u8,
@@ -39,7 +48,7 @@ impl<A: Abi, const TINY: bool> Express<A, TINY> {
         comm: A::Handle,
     ) -> Option<()> {
         // SAFETY: the caller's promise.
-        let data = unsafe { plain_buffer::<A>(base, count.into(), A::to_int(datatype)) }?;
+        let data = unsafe { Self::lend(base, count.into(), datatype) }?;
         ready::<A>(comm)?.send_now::<TINY>(&data, dest, tag).then_some(())
     }
 
@@ -76,9 +85,8 @@ impl<A: Abi, const TINY: bool> Express<A, TINY> {
             return None;
         }
         // SAFETY: the caller's promise.
-        let (data, status) = unsafe {
-            (plain_buffer::<A>(base, count.into(), A::to_int(datatype))?, Statuses::<A>::new(status))
-        };
+        let (data, status) =
+            unsafe { (Self::lend(base, count.into(), datatype)?, Statuses::<A>::new(status)) };
         let tag = if tag == A::ANY_TAG { weft::ANY_TAG } else { (tag >= 0).then_some(tag)? };
         status.set(0, &ready::<A>(comm)?.recv_now::<TINY>(&data, source, tag)?);
         Some(())

@@ -131,7 +131,7 @@ static void finish(Call *c) {
     free(c->counts);
 }
 
-/* Up to three calls are under way at once. Each is made twice, since a repeated call takes a shorter path. */
+/* Up to three calls are under way at once. Each is made four times, since a repeated call takes a shorter path. */
 static void mix_calls(MPI_Comm comm, uint64_t seed, int calls, int scale) {
     Call open[3];
     int count = 0;
@@ -144,11 +144,11 @@ static void mix_calls(MPI_Comm comm, uint64_t seed, int calls, int scale) {
         c.longest = random_below(&ours, 2 << random_below(&ours, scale));
         c.ordered = random_below(&ours, 3) == 0;
         c.gap = 1 + (random_below(c.kind >= REDUCE ? &ours : &mine, 4) == 0);
-        for (int again = 0; again < 2; again++) {
+        for (int again = 0; again < 4; again++) {
             open[count] = c;
             lay_out(&open[count]);
             /* Long enough for the others to fall asleep. */
-            if (random_below(&mine, 40 * c.size) == 0) usleep(4000);
+            if (random_below(&mine, 80 * c.size) == 0) usleep(4000);
             bool blocks = random_below(&ours, 3);
             begin(&open[count++], comm, blocks);
             while (count == COUNT(open) || (blocks && count)) finish(&open[--count]);
@@ -159,7 +159,7 @@ static void mix_calls(MPI_Comm comm, uint64_t seed, int calls, int scale) {
 
 static void mixed_calls(void) {
     mix_calls(WORLD, 1, sampled() ? 30 : 150, 13);
-    mix_calls(WORLD, 2, sampled() ? 0 : 45, 18);
+    mix_calls(WORLD, 2, sampled() ? 0 : 30, 18);
 }
 
 static void each_call_once(void) { mix_calls(WORLD, 3, KINDS, 8); }
@@ -227,6 +227,10 @@ static void short_buffers(void) {
     for (int sent = 2; sent < 30000; sent *= 11) {
         int room = sent / 3 + 1, last = ranks - 1;
         uint64_t *out = filled(8 * sent, 1), *in = allocate(8 * sent * ranks);
+        for (int again = 0; again < 3; again++) {
+            MPI_Gather(out, room, WORD, in, room, WORD, 0, comm);
+            MPI_Bcast(in, room, WORD, 0, comm);
+        }
         CHECK_ERROR(MPI_Gather(out, rank == last ? sent : room, WORD, in, room, WORD, 0, comm),
                     rank == 0 ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
         CHECK_EQUAL(in[room * ranks], 0);

@@ -6,6 +6,7 @@
 use std::mem::MaybeUninit;
 
 use crate::Datatype;
+use crate::kernel::{Cursor, PACK, UNPACK};
 
 /// Scratch space for a copy between two scattered types: small enough to stay in the first-level cache.
 const SCRATCH: usize = 8192;
@@ -31,6 +32,30 @@ impl Datatype {
     pub unsafe fn unpack(&self, base: *mut u8, offset: usize, from: *const u8, len: usize) {
         // SAFETY: the caller's promise.
         unsafe { self.packer().unpack(base, offset, from, len) }
+    }
+
+    /// Packs `count` whole elements.
+    ///
+    /// # Safety
+    /// As for [`Datatype::pack`], over their bytes.
+    #[inline(always)]
+    pub unsafe fn pack_elements(&self, base: *const u8, count: usize, out: *mut u8) {
+        // SAFETY: the caller's promise; packing only reads `base`.
+        unsafe {
+            self.packer().transfer_elements::<PACK>(Cursor { memory: base.cast_mut(), packed: out }, count)
+        }
+    }
+
+    /// Unpacks `count` whole elements.
+    ///
+    /// # Safety
+    /// As for [`Datatype::unpack`], over their bytes.
+    #[inline(always)]
+    pub unsafe fn unpack_elements(&self, base: *mut u8, count: usize, from: *const u8) {
+        // SAFETY: the caller's promise; unpacking only reads `from`.
+        unsafe {
+            self.packer().transfer_elements::<UNPACK>(Cursor { memory: base, packed: from.cast_mut() }, count)
+        }
     }
 
     /// Copies the first `len` bytes of one packed stream to another.

@@ -19,9 +19,6 @@ impl Lists<'_> {
     pub fn have(&self, lengths: &Lengths) -> bool {
         let same =
             |pieces: &[Loan], lengths: &[usize]| pieces.iter().map(Loan::len).eq(lengths.iter().copied());
-        if self.inputs.len() | self.outputs.len() | self.shares.len() == 0 {
-            return lengths.inputs.len() | lengths.outputs.len() | lengths.shares.len() == 0;
-        }
         same(self.inputs, &lengths.inputs)
             && same(self.outputs, &lengths.outputs)
             && self.shares.iter().eq(&lengths.shares)
@@ -36,27 +33,36 @@ impl Lists<'_> {
     }
 }
 
-/// What a call that outlives its caller needs: a copy of the lists, and a hold on all that it refers to.
-pub struct Kept {
-    inputs: Vec<Loan>,
-    outputs: Vec<Loan>,
-    shares: Vec<usize>,
+/// Keeps alive the datatypes and the operation that a call refers to.
+pub struct Held {
     _datatypes: Vec<Datatype>,
     _op: Option<Op>,
 }
 
-impl Kept {
-    pub fn new(call: &Call, Lists { inputs, outputs, shares }: Lists, op: Option<&Op>) -> Self {
-        let loans = [&call.input, &call.output].into_iter().chain(inputs).chain(outputs);
-        let datatypes =
-            loans.filter_map(Loan::datatype).chain(call.reducer.as_ref().and_then(Reducer::derived));
-        Self {
-            inputs: inputs.to_vec(),
-            outputs: outputs.to_vec(),
-            shares: shares.to_vec(),
-            _datatypes: datatypes.cloned().collect(),
-            _op: op.cloned(),
+impl Held {
+    #[inline]
+    pub fn new(call: &Call, lists: &Lists, op: Option<&Op>) -> Self {
+        let mut datatypes = Vec::from_iter(call.reducer.as_ref().and_then(Reducer::derived).cloned());
+        for loans in [&[call.input, call.output], lists.inputs, lists.outputs] {
+            datatypes.extend(loans.iter().filter_map(Loan::datatype).cloned());
         }
+        Self { _datatypes: datatypes, _op: op.cloned() }
+    }
+}
+
+/// What a call that outlives its caller needs.
+pub struct Kept {
+    inputs: Vec<Loan>,
+    outputs: Vec<Loan>,
+    shares: Vec<usize>,
+    _held: Held,
+}
+
+impl Kept {
+    pub fn new(call: &Call, lists: Lists, op: Option<&Op>) -> Self {
+        let (inputs, outputs, shares) =
+            (lists.inputs.to_vec(), lists.outputs.to_vec(), lists.shares.to_vec());
+        Self { inputs, outputs, shares, _held: Held::new(call, &lists, op) }
     }
 
     pub fn lists(&self) -> Lists<'_> {

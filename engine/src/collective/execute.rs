@@ -10,7 +10,6 @@ use crate::buffer::{self, SHORTEST_HANDED_OVER};
 use crate::{Buffer, Engine, Envelope, Error, Lane, Loan, Mode, Request, Result};
 
 const SHORTEST_STREAMED: usize = 4 << 10;
-const LONGEST_CACHED: usize = 8 << 20;
 
 /// Why a pass over a schedule has paused.
 pub enum Pause {
@@ -46,6 +45,8 @@ pub struct Executor<'a> {
     pub rank: u32,
     pub requests: &'a mut Vec<Request>,
     pub cursor: &'a mut Cursor,
+    /// Whether other ranks share this one's core, and so its caches.
+    pub crowded: bool,
     /// Given if the steps may wait a moment for the boards, instead of pausing at once.
     pub lingering: Option<&'a Engine>,
 }
@@ -63,7 +64,7 @@ impl Place<'_> {
         match self {
             // SAFETY: spans lie inside their areas, which last until the schedule's last wait.
             Place::Run(start) => unsafe { Buffer::bytes(start, len) },
-            Place::Scattered(loan, offset) => loan.with_buffer(|buffer| buffer.slice(offset, len)),
+            Place::Scattered(loan, offset) => loan.as_buffer().slice(offset, len),
         }
     }
 }
@@ -77,7 +78,6 @@ enum Hitch {
 const STUCK: Hitch = Hitch::Pause(Pause::Stuck);
 
 impl<'a> Executor<'a> {
-    #[inline(always)]
     pub fn run(&mut self, schedule: &Schedule) -> Pause {
         while let Some(step) = schedule.steps.get(self.cursor.step) {
             if let Err(Hitch::Pause(pause)) = self.step(step, schedule) {
@@ -149,8 +149,7 @@ impl<'a> Executor<'a> {
             Step::Await { post } => _ = self.place(post, agreed)?,
             &Step::Release { below } => {
                 let boards = self.boards.as_mut().expect(HAS_BOARDS);
-                boards.release(below);
-                schedule.writers.iter().for_each(|&writer| self.lane.nudge(boards.rank(writer)));
+                boards.release(below, &schedule.writers, |writer| writer.wake(self.lane));
             }
             &Step::Truncated { len, room } => self.fail(unequal(len, room)),
         }
@@ -162,14 +161,14 @@ impl<'a> Executor<'a> {
         let len = target.len;
         let reducer = self.call.reducer.as_ref().expect("a reduction has an operation");
         if let [Place::Run(left), Place::Run(right), Place::Run(out)] = places
-            && let Some((kernel, count)) = reducer.kernel_for(len)
+            && let Some(kernel) = reducer.kernel_for(len)
         {
             // SAFETY: spans lie inside their areas, and `out` is one of the operands or overlaps neither.
             unsafe {
                 if len >= SHORTEST_STREAMED && out != left && out != right && self.outgrows_caches(target) {
                     stream::reduce(kernel, reducer.unit, [left, right], out, len);
                 } else {
-                    kernel(left, right, out, count);
+                    kernel(left, right, out, len / reducer.unit);
                 }
             }
             return Ok(());
@@ -210,10 +209,11 @@ impl<'a> Executor<'a> {
 
     /// Whether the span is in an output so long that its start will have left the caches before its end.
     fn outgrows_caches(&self, span: &Span) -> bool {
+        let longest = if self.crowded { 2 << 20 } else { 8 << 20 };
         match span.area {
-            Area::Output => self.call.output.len() >= LONGEST_CACHED,
+            Area::Output => self.call.output.len() >= longest,
             Area::OutputPiece(index) => {
-                self.lists.outputs[index as usize].len() >= LONGEST_CACHED / self.lists.outputs.len().min(16)
+                self.lists.outputs[index as usize].len() >= longest / self.lists.outputs.len().min(16)
             }
             _ => false,
         }
@@ -235,36 +235,26 @@ impl<'a> Executor<'a> {
 
     #[inline(always)]
     fn publish(&mut self, claim: Claim) {
-        self.boards.as_mut().expect(HAS_BOARDS).publish(claim, |reader| self.lane.nudge(reader));
+        self.boards.as_mut().expect(HAS_BOARDS).publish(claim, |reader| reader.wake(self.lane));
     }
 
-    #[inline(always)]
     fn find(&mut self, member: u32, round: u32) -> Result<Post, Hitch> {
-        let mut tries = 0;
-        loop {
-            match self.boards().find(member, round) {
-                Some(post) => return Ok(post),
-                None if self.cursor.estranged => return Err(Hitch::Skip),
-                None => self.linger(&mut tries)?,
-            }
+        if self.cursor.estranged {
+            return self.boards().find(member, round).ok_or(Hitch::Skip);
         }
+        self.attempt(|boards| boards.find(member, round))
     }
 
-    #[inline(always)]
     fn claim(&mut self, round: u32, len: usize, readers: Readers, label: u32) -> Result<Claim, Hitch> {
-        let mut tries = 0;
-        loop {
-            match self.boards().claim(round, len, readers, label) {
-                Some(claim) => return Ok(claim),
-                None => self.linger(&mut tries)?,
-            }
-        }
+        self.attempt(|boards| boards.claim(round, len, readers, label))
     }
 
-    #[inline(always)]
-    fn linger(&self, tries: &mut u32) -> Result<(), Hitch> {
-        let engine = self.lingering.filter(|_| self.requests.is_empty());
-        engine.is_some_and(|engine| engine.linger(tries)).then_some(()).ok_or(STUCK)
+    fn attempt<T>(&mut self, mut action: impl FnMut(&mut Boards) -> Option<T>) -> Result<T, Hitch> {
+        match self.lingering.filter(|_| self.requests.is_empty()) {
+            Some(engine) => engine.linger(|| action(self.boards())),
+            None => action(self.boards()),
+        }
+        .ok_or(STUCK)
     }
 
     #[inline(always)]

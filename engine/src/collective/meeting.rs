@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::algorithm::allgather;
-use super::board::{BOARD_BYTES, Boards};
+use super::board::{BOARD_BYTES, Boards, Member};
 use super::call::{Call, Lists};
 use super::execute::{Cursor, Executor, Pause};
 use super::op::{Line, grow};
@@ -151,6 +151,7 @@ impl Meeting {
                 rank: site.rank,
                 requests: &mut self.requests,
                 cursor: &mut self.cursor,
+                crowded: site.crowded,
                 lingering: None,
             };
             if !matches!(executor.run(&self.schedule), Pause::Finished) {
@@ -173,10 +174,9 @@ impl Meeting {
         let mine = self.seat.stock.as_ref()?.memory;
         let board = |(member, card): (usize, &Card)| {
             let rank = node.rank(member);
-            Some((
-                rank,
-                if member == node.me { mine } else { lane.map_shared(rank, card.offset, BOARD_BYTES)? },
-            ))
+            let memory =
+                if member == node.me { mine } else { lane.map_shared(rank, card.offset, BOARD_BYTES)? };
+            Some(Member::new(rank, memory, lane.network.sleep_flag(rank)?))
         };
         let boards: Vec<_> = self.cards.iter().enumerate().map(board).collect::<Option<_>>()?;
         let base = self.cards.iter().map(|card| card.next_round).max()?;

@@ -6,6 +6,7 @@
 
 mod algorithm;
 mod board;
+mod brief;
 mod call;
 mod describe;
 mod execute;

@@ -124,12 +124,11 @@ impl Reducer {
         matches!(self.function, Function::User(_))
     }
 
-    /// The kernel and its count, if one can run straight on `len` packed bytes.
+    /// The kernel, if one can run straight on up to `len` packed bytes.
     #[inline(always)]
-    pub fn kernel_for(&self, len: usize) -> Option<(Kernel, usize)> {
+    pub fn kernel_for(&self, len: usize) -> Option<Kernel> {
         let Function::Kernel(kernel) = self.function else { return None };
-        let count = if len == self.unit { 1 } else { len / self.unit };
-        (self.element.contiguous(count) == Some(0)).then_some((kernel, count))
+        (self.element.contiguous(if len <= self.unit { 1 } else { usize::MAX }) == Some(0)).then_some(kernel)
     }
 
     /// Sets `out = left op right`, whatever their layouts. `out` is one of the two or overlaps neither.

@@ -4,14 +4,15 @@ use std::borrow::Borrow;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::call::{Call, Kept, Lists};
+use super::brief::Addresses;
+use super::call::{Call, Held, Kept, Lists};
 use super::execute::{Cursor, Executor, Pause};
 use super::meeting::Meeting;
 use super::op::{Line, Op, grow};
 use super::shape::{Operation, Shape};
 use super::team::Reach;
 use super::venue::{Plan, Seating, State, Venue};
-use crate::{Buffer, Comm, Lane, Request, Result, Step, Task};
+use crate::{Buffer, Comm, Engine, Lane, Request, Result, Step, Task};
 
 /// The most bytes of a vector that one pass over a schedule takes, which bounds scratch memory.
 pub const SEGMENT: usize = 4 << 20;
@@ -69,52 +70,51 @@ impl Collective<'_> {
     }
 }
 
-/// A call that finds the boards free and its schedule written tries to get through it at once.
+/// A short call that has been made before, and finds the boards free, runs its brief.
 #[inline(never)]
 fn run(collective @ Collective { comm, call, lists, .. }: &Collective) -> Result<()> {
     let (venue, engine) = (comm.venue(), comm.engine());
-    let Some(mut lane) = engine.try_biased() else { return wait(collective, Run::default()) };
+    let mut addresses = Addresses::EMPTY;
+    let Some(mut lane) = engine.try_biased() else { return wait(collective, None) };
     // SAFETY: the lane is locked, and nothing below comes back to the venue.
     let state = unsafe { venue.state() };
     let ticket = state.tickets;
-    let Some((boards, plan)) = state.ready_plan(&call.shape, lists).filter(|_| lane.may_hurry()) else {
+    let ready = state.ready_plan(call, lists, &mut addresses).filter(|_| lane.may_hurry());
+    let Some((boards, plan @ Plan { brief: Some(brief), schedule, .. })) = ready else {
         drop(lane);
-        return wait(collective, Run::default());
+        return wait(collective, None);
     };
-    let mut cursor = Cursor::default();
-    let mut executor = Executor {
-        lane: &mut lane,
-        boards: Some(boards),
-        call,
-        lists,
-        shift: 0,
-        scratch: plan.scratch.as_mut_ptr().cast(),
-        context: venue.site.context,
-        tag: venue.tag(ticket),
-        rank: venue.site.rank,
-        requests: &mut plan.requests,
-        cursor: &mut cursor,
-        lingering: Some(engine),
-    };
-    if let Pause::Finished = executor.run(&plan.schedule) {
-        boards.pass(plan.schedule.rounds);
+    let kernel =
+        call.reducer.as_ref().and_then(|reducer| reducer.kernel_for(call.shape.input.max(call.shape.output)));
+    // SAFETY: the plan is the call's, and so are the addresses.
+    let Err(step) =
+        (unsafe { brief.run(&mut addresses, kernel, &schedule.writers, boards, (engine, &mut lane)) })
+    else {
+        boards.pass(schedule.rounds);
         (state.tickets, state.turn) = (ticket + 1, ticket + 1);
-        return cursor.error.map_or(Ok(()), Err);
-    }
-    let (node, scratch) = (plan.node, plan.scratch.as_mut_ptr().expose_provenance());
-    let plan = Some(state.take_plan(&venue.site, &call.shape, *lists, node));
+        return Ok(());
+    };
+    let node = plan.node;
+    let mut plan = state.take_plan(&venue.site, &call.shape, *lists, node);
     state.tickets += 1;
     drop(lane);
-    wait(collective, Run { ticket: Some(ticket), node: Some(node), plan, scratch, cursor, ..Run::default() })
+    let mut run = Run { ticket: Some(ticket), node: Some(node), ..Run::default() };
+    (run.scratch, run.cursor.step) = (plan.scratch.as_mut_ptr().expose_provenance(), step as usize);
+    wait(collective, Some(&mut Run { plan: Some(plan), ..run }))
 }
 
 #[inline(never)]
-fn wait(Collective { comm, call, lists, .. }: &Collective, mut run: Run) -> Result<()> {
+fn wait(Collective { comm, call, lists, op }: &Collective, begun: Option<&mut Run>) -> Result<()> {
     let (venue, engine) = (comm.venue(), comm.engine());
+    // Another thread may free them meanwhile.
+    let _held = Held::new(call, lists, *op);
     // A rank that never has to wait here must still serve the rest of its traffic.
-    engine.test_once(|_| Some(()));
+    let may_hurry = engine.test_once(|lane| Some(lane.may_hurry()));
+    let mut lingering = (begun.is_none() && may_hurry == Some(true)).then_some(&**engine);
+    let mut fresh = Run::default();
+    let run = begun.unwrap_or(&mut fresh);
     loop {
-        let advance = |lane: &mut Lane| match run.advance(venue, call, *lists, lane) {
+        let advance = |lane: &mut Lane| match run.advance(venue, call, *lists, lane, lingering.take()) {
             Step::Idle => None,
             Step::Moved => {
                 lane.moved();
@@ -139,7 +139,7 @@ struct Started<Keeping, Memory> {
 
 impl<Keeping: Borrow<Kept> + Send, Memory: Send> Task for Started<Keeping, Memory> {
     fn advance(&mut self, lane: &mut Lane) -> Step {
-        self.run.advance(&self.venue, &self.call, self.kept.borrow().lists(), lane)
+        self.run.advance(&self.venue, &self.call, self.kept.borrow().lists(), lane, None)
     }
 
     fn call_user(&mut self) {
@@ -170,12 +170,19 @@ impl Run {
         })
     }
 
-    fn advance(&mut self, venue: &Venue, call: &Call, lists: Lists, lane: &mut Lane) -> Step {
+    fn advance(
+        &mut self,
+        venue: &Venue,
+        call: &Call,
+        lists: Lists,
+        lane: &mut Lane,
+        lingering: Option<&Engine>,
+    ) -> Step {
         // SAFETY: the lane is locked, and nothing below comes back to the venue.
         let state = unsafe { venue.state() };
         let ticket = self.ticket(state);
         let step = self
-            .proceed(venue, state, ticket, call, lists, lane)
+            .proceed(venue, state, call, lists, lane, lingering)
             .unwrap_or_else(|error| Step::Done(Err(error)));
         if matches!(step, Step::Done(_)) {
             pass_turn(state, ticket);
@@ -188,11 +195,12 @@ impl Run {
         &mut self,
         venue: &Venue,
         state: &mut State,
-        ticket: u64,
         call: &Call,
         lists: Lists,
         lane: &mut Lane,
+        lingering: Option<&Engine>,
     ) -> Result<Step> {
+        let ticket = self.ticket(state);
         let (site, tag) = (&venue.site, venue.tag(ticket));
         if self.node.is_none() && state.turn == ticket {
             self.node = settle_node(venue, state, call.shape.operation, tag, lane)?;
@@ -225,7 +233,8 @@ impl Run {
                 rank: site.rank,
                 requests: &mut plan.requests,
                 cursor: &mut self.cursor,
-                lingering: None,
+                crowded: site.crowded,
+                lingering,
             };
             match executor.run(&plan.schedule) {
                 Pause::Stuck => {

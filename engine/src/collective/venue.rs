@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use super::algorithm;
 use super::board::Boards;
-use super::call::Lists;
+use super::brief::{Addresses, Brief};
+use super::call::{Call, Lists};
 use super::meeting::{Meeting, Pool, Seat};
 use super::op::Line;
 use super::planner::Planner;
@@ -94,6 +95,9 @@ pub(super) struct Plan {
     pub node: Reach,
     lengths: Lengths,
     pub schedule: Schedule,
+    is_repeated: bool,
+    /// Compiled when the plan is first repeated.
+    pub brief: Option<Brief>,
     pub requests: Vec<Request>,
     pub scratch: Vec<Line>,
 }
@@ -136,24 +140,35 @@ impl Venue {
 }
 
 impl State {
-    /// The boards and the plan for a call, if no other call is using the first and the second is ready to run.
+    /// The boards and the plan for a call, if no other call is using the first and the second is at hand.
     #[inline(always)]
-    pub fn ready_plan(&mut self, shape: &Shape, lists: &Lists) -> Option<(&mut Boards, &mut Plan)> {
+    pub fn ready_plan(
+        &mut self,
+        call: &Call,
+        lists: &Lists,
+        at: &mut Addresses,
+    ) -> Option<(&mut Boards, &Plan)> {
         let Seating::Seated(seat) = &mut self.seating else { return None };
-        let plan = self.plans.get_mut(place_of(shape))?.as_deref_mut()?;
-        let is_ready = self.turn == self.tickets
-            && plan.shape == *shape
-            && plan.node == seat.reach
-            && plan.schedule.scratch <= PLAN_SCRATCH
-            && lists.have(&plan.lengths);
-        is_ready.then_some((seat.boards()?, plan))
+        let plan = self.plans.get_mut(place_of(&call.shape))?.as_deref_mut()?;
+        let Lengths { inputs, outputs, shares } = &plan.lengths;
+        (self.turn == self.tickets && plan.shape == call.shape && lists.shares.iter().eq(shares))
+            .then_some(())?;
+        let pieces = [(lists.inputs, &inputs[..]), (lists.outputs, &outputs[..])];
+        at.fill([&call.input, &call.output], pieces, plan.scratch.as_mut_ptr().cast())?;
+        Some((seat.boards()?, plan))
     }
 
     /// Lends the plan for a call, writing it only if it is not the last one kept in its place.
     #[inline]
     pub fn take_plan(&mut self, site: &Site, shape: &Shape, lists: Lists, node: Reach) -> Box<Plan> {
         match self.plans.get_mut(place_of(shape)).and_then(Option::take) {
-            Some(plan) if plan.shape == *shape && plan.node == node && lists.have(&plan.lengths) => plan,
+            Some(mut plan) if plan.shape == *shape && plan.node == node && lists.have(&plan.lengths) => {
+                if !std::mem::replace(&mut plan.is_repeated, true) && node.has_boards() {
+                    plan.brief = Brief::compile(&plan.schedule, shape.unit)
+                        .filter(|_| plan.schedule.scratch <= PLAN_SCRATCH);
+                }
+                plan
+            }
             stale => write_plan(stale, site, shape, lists, node),
         }
     }
@@ -180,9 +195,18 @@ fn place_of(shape: &Shape) -> usize {
 fn write_plan(stale: Option<Box<Plan>>, site: &Site, shape: &Shape, lists: Lists, node: Reach) -> Box<Plan> {
     let mut plan = stale.unwrap_or_else(|| {
         let (lengths, schedule, requests, scratch) = Default::default();
-        Box::new(Plan { shape: *shape, node, lengths, schedule, requests, scratch })
+        Box::new(Plan {
+            shape: *shape,
+            node,
+            lengths,
+            schedule,
+            is_repeated: false,
+            brief: None,
+            requests,
+            scratch,
+        })
     });
-    (plan.shape, plan.node) = (*shape, node);
+    (plan.shape, plan.node, plan.is_repeated, plan.brief) = (*shape, node, false, None);
     lists.measure(&mut plan.lengths);
     let planner = Planner::new(&mut plan.schedule, &site.commons.table, &site.layout, node);
     algorithm::plan(planner, shape, &plan.lengths, site.remote.as_ref(), &site.neighbours);

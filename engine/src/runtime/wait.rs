@@ -108,22 +108,24 @@ impl Engine {
         self.lock()
     }
 
-    /// Passes a moment, with the lock held, for a blocking call that waits on shared memory alone. Returns
-    /// `false` once the call has had its `tries`, and must wait in the ordinary way.
+    /// Repeats `attempt` for a moment, with the lock held, for a blocking call that waits on shared memory
+    /// alone. If that is not enough, the call must wait in the ordinary way.
     #[inline(always)]
-    pub(crate) fn linger(&self, tries: &mut u32) -> bool {
+    pub(crate) fn linger<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
         const LINGERING_SPINS: u32 = 64;
         const LINGERING_YIELDS: u32 = 4;
-        *tries += 1;
-        if !self.crowded() {
-            std::hint::spin_loop();
-            return *tries <= LINGERING_SPINS;
+        let mut tries = 0;
+        loop {
+            if let Some(value) = attempt() {
+                return Some(value);
+            }
+            tries += 1;
+            match self.crowded() {
+                false if tries <= LINGERING_SPINS => std::hint::spin_loop(),
+                true if tries <= LINGERING_YIELDS && !self.station.is_wanted() => self.give_way(),
+                _ => return None,
+            }
         }
-        let goes_on = *tries <= LINGERING_YIELDS && !self.station.is_wanted();
-        if goes_on {
-            self.give_way();
-        }
-        goes_on
     }
 
     /// Inline, since after a switch of tasks every return that leads back to the caller is mispredicted.

@@ -25,6 +25,10 @@ impl Doorbell {
         self.claim_wake()
     }
 
+    pub fn sleep_flag(&self) -> &AtomicU32 {
+        &self.asleep.0
+    }
+
     /// Returns whether the owner sleeps and this caller is the one to wake it.
     #[inline]
     pub fn claim_wake(&self) -> bool {

@@ -117,6 +117,11 @@ impl Shm {
         }
     }
 
+    pub(crate) fn sleep_flag(&self, peer: Rank) -> Option<std::ptr::NonNull<std::sync::atomic::AtomicU32>> {
+        let member = self.members.binary_search(&peer).ok()?;
+        Some(std::ptr::NonNull::from(self.segment.mailbox(member).doorbell.sleep_flag()).cast())
+    }
+
     /// Wakes `peer` if it sleeps.
     #[inline]
     pub(crate) fn wake(&mut self, peer: Rank) {

@@ -15,7 +15,7 @@ impl<A: Abi> Calls<A> {
         let data = data.elements()?;
         let out = advance(packed, room, position, data.bytes)?;
         // SAFETY: the program's promise, and `advance` found room.
-        unsafe { data.datatype.pack(data.base, 0, out, data.bytes) };
+        unsafe { data.datatype.pack_elements(data.base, data.count, out) };
         Ok(())
     }
 
@@ -24,7 +24,7 @@ impl<A: Abi> Calls<A> {
         let data = data.elements()?;
         let from = advance(packed, room, position, data.bytes)?;
         // SAFETY: the program's promise, and `advance` found the bytes.
-        unsafe { data.datatype.unpack(data.base, 0, from, data.bytes) };
+        unsafe { data.datatype.unpack_elements(data.base, data.count, from) };
         Ok(())
     }
 

@@ -83,6 +83,22 @@ impl Packer {
         unsafe { self.transfer::<UNPACK>(Cursor { memory: base, packed: from.cast_mut() }, offset, len) }
     }
 
+    /// Moves `count` whole elements, in the fewest steps where each is a small struct.
+    #[inline(always)]
+    pub(crate) unsafe fn transfer_elements<const PACKS: bool>(&self, at: Cursor, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if let Step::Strided(items) = &self.elements
+                && let Some(Kernel::Masked(masked)) = &items.kernel
+                && items.item_size == self.size
+            {
+                return masked.run::<PACKS>(at.advanced(self.origin, 0), items.places, count);
+            }
+            self.transfer::<PACKS>(at, 0, count * self.size)
+        }
+    }
+
     #[inline]
     unsafe fn transfer<const PACKS: bool>(&self, at: Cursor, offset: usize, len: usize) {
         if len > 0 {

@@ -11,6 +11,9 @@ use crate::collective::shape::Operation;
 use crate::collective::table::Algorithm;
 use crate::collective::team::Team;
 
+/// Up to this many bytes, posting the whole vector is quicker than leaving out the own block.
+const WHOLE_POST: usize = 8 << 10;
+
 /// `blocks` are consecutive parts of one vector.
 pub fn reduce_scatter(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
     if team.size() == 1 {
@@ -69,6 +72,15 @@ fn pairwise(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
 
 /// Everyone posts a cell for everyone else, and reduces its own cells straight from the posts.
 fn shared_flat(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    let vector = Span { len: total(blocks), ..blocks[0] };
+    if team.size() > 2 && vector.len <= WHOLE_POST {
+        let (round, mine) = (p.round(), blocks[team.me]);
+        p.post(round, vector, team.all_others());
+        let theirs =
+            |member| Span { offset: mine.offset - vector.offset, ..Span::post(member, round, mine.len) };
+        let operand = |member| if member == team.me { mine } else { theirs(member) };
+        return p.fold(&Vec::from_iter((0..team.size()).map(operand)), output);
+    }
     let rounds = p.rounds(longest(blocks), team.size() - 1);
     p.pipeline(
         &rounds,

@@ -15,11 +15,12 @@ mod pair;
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use self::pair::Pair;
 use super::schedule::Readers;
+use crate::Lane;
 
 pub const RING: usize = 1 << 20;
 /// The most that a pipelined algorithm posts in a round.
@@ -76,14 +77,32 @@ pub struct Draft {
     pub is_cold: bool,
 }
 
-struct Member {
+pub struct Member {
     memory: NonNull<u8>,
-    rank: u32,
+    pub rank: u32,
+    asleep: NonNull<AtomicU32>,
     /// What its mark is known to have reached.
     mark: u64,
 }
 
 impl Member {
+    /// Takes a rank's board, and the word that says whether it sleeps.
+    pub fn new(rank: u32, memory: NonNull<u8>, asleep: NonNull<AtomicU32>) -> Self {
+        Self { memory, rank, asleep, mark: 0 }
+    }
+
+    #[inline(always)]
+    pub fn wake(&self, lane: &mut Lane) {
+        #[cold]
+        fn nudge(lane: &mut Lane, rank: u32) {
+            lane.nudge(rank);
+        }
+        // SAFETY: the word lasts as long as the boards.
+        if unsafe { self.asleep.as_ref() }.load(Relaxed) != 0 {
+            nudge(lane, self.rank);
+        }
+    }
+
     #[inline]
     fn at(&self, offset: usize) -> *mut u8 {
         self.memory.as_ptr().wrapping_add(offset)
@@ -158,14 +177,10 @@ pub struct Boards {
 unsafe impl Send for Boards {}
 
 impl Boards {
-    /// Takes each member's world rank and board.
-    ///
     /// # Safety
     /// Each board is `BOARD_BYTES` long, aligned to a cache line, and mapped for as long as this is used.
     /// It started as zeros, has been written only through `Boards`, and has seen no round from `base` on.
-    pub unsafe fn new(boards: impl IntoIterator<Item = (u32, NonNull<u8>)>, me: usize, base: u64) -> Self {
-        let members =
-            Vec::from_iter(boards.into_iter().map(|(rank, memory)| Member { memory, rank, mark: 0 }));
+    pub unsafe fn new(members: Vec<Member>, me: usize, base: u64) -> Self {
         let pair = (members.len() == 2).then(|| Pair::new(&members, me));
         let (ring, taken) = (ring_bytes(members.len()), Box::new([0; SLOTS]));
         Self { members, me, base, taken, posted: VecDeque::new(), ring, head: 0, pair }
@@ -252,12 +267,12 @@ impl Boards {
         read && self.posted.pop_front().is_some()
     }
 
-    /// Shows a post, and hands each reader's world rank to `nudge`.
+    /// Shows a post, and hands each reader to `wake`.
     #[inline(always)]
     pub fn publish(
         &mut self,
         Claim { round, readers, note, express, .. }: Claim,
-        mut nudge: impl FnMut(u32),
+        mut wake: impl FnMut(&Member),
     ) {
         match (express, &mut self.pair) {
             (Some(express), Some(pair)) => pair.publish(express, round, note),
@@ -271,7 +286,7 @@ impl Boards {
             }
         }
         for reader in readers.iter(self.members.len()) {
-            nudge(self.members[reader].rank);
+            wake(&self.members[reader]);
         }
     }
 
@@ -304,13 +319,16 @@ impl Boards {
         Some(post)
     }
 
-    /// Lets writers reuse what they posted for this rank in earlier rounds.
+    /// Lets writers reuse what they posted for this rank in earlier rounds, and hands each to `wake`.
     #[inline(always)]
-    pub fn release(&mut self, below: u32) {
+    pub fn release(&mut self, below: u32, writers: &[u32], mut wake: impl FnMut(&Member)) {
         let mark = self.base + u64::from(below);
         self.members[self.me].shared_mark().store(mark, Release);
         if let Some(pair) = &mut self.pair {
             pair.collect_trays(mark);
+        }
+        for &writer in writers {
+            wake(&self.members[writer as usize]);
         }
     }
 

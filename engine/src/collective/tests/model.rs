@@ -3,10 +3,11 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
 
 use fastrand::Rng;
 
-use crate::collective::board::{BOARD_BYTES, Boards, Claim};
+use crate::collective::board::{BOARD_BYTES, Boards, Claim, Member};
 use crate::collective::schedule::{Area, BY_MESSAGE, Readers, Schedule, Span, Step};
 
 pub type Operator = fn(u64, u64) -> u64;
@@ -55,10 +56,12 @@ impl Job {
         let mut memory: Vec<_> = nodes.iter().map(|_| vec![0u128; BOARD_BYTES / 16]).collect();
         let starts: Vec<_> =
             memory.iter_mut().map(|board| NonNull::new(board.as_mut_ptr().cast()).unwrap()).collect();
+        static AWAKE: AtomicU32 = AtomicU32::new(0);
+        let member = |&mate: &u32| Member::new(mate, starts[mate as usize], NonNull::from(&AWAKE));
         let view = |(rank, node): (u32, &Vec<u32>)| {
             let me = node.iter().position(|&mate| mate == rank).unwrap();
             // SAFETY: the memory is zeroed, long enough, and kept with the boards.
-            unsafe { Boards::new(node.iter().map(|&mate| (mate, starts[mate as usize])), me, 0) }
+            unsafe { Boards::new(node.iter().map(member).collect(), me, 0) }
         };
         let boards = (0..).zip(&nodes).map(view).collect();
         Self {
@@ -155,7 +158,7 @@ impl Job {
                 }
             }
             Step::Await { post } => _ = self.read(me, post)?,
-            Step::Release { below } => self.boards[index].release(below),
+            Step::Release { below } => self.boards[index].release(below, &[], |_| {}),
             step @ Step::Truncated { .. } => panic!("{step:?} in a correct call"),
         }
         self.ranks[index].step += 1;
@@ -177,7 +180,7 @@ impl Job {
     fn publish(&mut self, me: u32) {
         let (rank, mut readers) = (&mut self.ranks[me as usize], HashMap::new());
         let (claim, round, len) = rank.draft.take().unwrap();
-        self.boards[me as usize].publish(claim, |reader| _ = readers.insert(reader, false));
+        self.boards[me as usize].publish(claim, |reader| _ = readers.insert(reader.rank, false));
         rank.bytes_sent += len;
         assert!(self.posts.insert((me, round), (len, rank.rounds + 1, readers)).is_none());
     }
