@@ -127,6 +127,10 @@ impl<'a> Executor<'a> {
                 fill(claim.draft, source, from.len);
                 self.publish(claim);
             }
+            &Step::Repost { round, readers, label } => {
+                let claim = self.attempt(|boards| boards.claim_again(round, readers, label))?;
+                self.publish(claim);
+            }
             &Step::Take { member, round, ref into, window: [start, end], length } => {
                 let length = self.scratch.wrapping_add(length as usize).cast::<u32>();
                 // SAFETY: the planner set that scratch memory aside, and the first window has written it.

@@ -184,13 +184,19 @@ impl<'a> Planner<'a> {
         (0..len).step_by(width).map(move |start| start..len.min(start + width))
     }
 
-    /// Gives a round to each window of `len` bytes, for posts that hold `cells` such windows.
-    pub fn rounds(&mut self, len: usize, cells: usize) -> Vec<Round> {
-        // Short posts let a reader start while the writer goes on, but only if it has a core to start on.
-        let post = match self.node.reach {
-            Reach::Crowded => LONGEST_POST,
-            _ => (len * cells / 8).clamp(16 << 10, LONGEST_POST),
-        };
+    /// Gives a round to each window of `len` bytes that flow one way. Short posts let a reader start while
+    /// the writer goes on.
+    pub fn rounds(&mut self, len: usize) -> Vec<Round> {
+        self.rounds_of(len, 1, (len / 4).max(8 << 10))
+    }
+
+    /// The same where everyone posts `cells` such windows, and so has work to do meanwhile.
+    pub fn mutual_rounds(&mut self, len: usize, cells: usize) -> Vec<Round> {
+        self.rounds_of(len, cells, LONGEST_POST)
+    }
+
+    fn rounds_of(&mut self, len: usize, cells: usize, post: usize) -> Vec<Round> {
+        let post = if self.node.reach == Reach::Crowded { LONGEST_POST } else { post.min(LONGEST_POST) };
         let width = (post / cells / 64).max(1) * 64;
         self.windows(len, width).map(|window| Round { number: self.round(), window }).collect()
     }
@@ -234,10 +240,7 @@ impl<'a> Planner<'a> {
         for &step in steps.iter().rev() {
             writers.extend(step.posts().map(|(member, _)| member));
             if let Some(round) = step.posts().map(|(_, round)| round).min().filter(|&round| round < needed) {
-                // Each release wakes every writer, so one serves a run of steps that take a window from each.
-                let is_followed = matches!((step, reversed.last()),
-                    (Step::Take { window, .. }, Some(&Step::Take { window: next, .. })) if window == next);
-                reversed.extend((!is_followed).then_some(Step::Release { below: needed }));
+                reversed.push(Step::Release { below: needed });
                 needed = round;
             }
             reversed.push(step);

@@ -152,6 +152,12 @@ pub enum Step {
         readers: Readers,
         label: u32,
     },
+    /// Shows the bytes of the last post, which is long and not a pair's, in another round.
+    Repost {
+        round: u32,
+        readers: Readers,
+        label: u32,
+    },
     /// Copies a window of a block from a post. The first window's label is the block's length, which is kept
     /// at `length` in scratch memory for the others, or [`BY_MESSAGE`], which starts a receive.
     Take {

@@ -38,6 +38,7 @@ const RULES: &[Rule] = &[
 
     (Reduce,        SHARED,     2,       ANY,       SharedFlat),
     (Reduce,        SHARED,     HANDFUL, 4 * KIB,   SharedFlat),
+    (Reduce,        &[Crowded], HANDFUL, ANY,       SharedChain),
     (Reduce,        SHARED,     ANY,     64 * KIB,  SharedTree),
     (Reduce,        SHARED,     ANY,     ANY,       SharedChain),
     (Reduce,        SHARED,     ANY,     ANY,       SharedTree),
@@ -47,7 +48,7 @@ const RULES: &[Rule] = &[
     (Reduce,        ALL,        ANY,     ANY,       Split),
 
     (Allreduce,     SHARED,     2,       ANY,       SharedFlat),
-    (Allreduce,     SHARED,     HANDFUL, 4 * KIB,   SharedFlat),
+    (Allreduce,     SHARED,     HANDFUL, 2 * KIB,   SharedFlat),
     (Allreduce,     SHARED,     ANY,     64 * KIB,  Tree),
     (Allreduce,     SHARED,     HANDFUL, ANY,       SharedRing),
     (Allreduce,     SHARED,     ANY,     256 * KIB, Tree),
@@ -67,7 +68,7 @@ const RULES: &[Rule] = &[
     (Scan,          ALL,        ANY,     ANY,       Doubling),
 
     (ReduceScatter, SHARED,     2,       ANY,       SharedFlat),
-    (ReduceScatter, SHARED,     HANDFUL, 32 * KIB,  SharedFlat),
+    (ReduceScatter, SHARED,     HANDFUL, 16 * KIB,  SharedFlat),
     (ReduceScatter, ALL,        4,       KIB,       Pairwise),
     (ReduceScatter, ALL,        ANY,     KIB,       Tree),
     (ReduceScatter, SHARED,     ANY,     ANY,       SharedRing),

@@ -83,7 +83,7 @@ fn two_level(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span]) {
 
 /// Everyone posts once and reads all.
 fn shared(p: &mut Planner, team: &Team, mine: Span, blocks: &[Span]) {
-    let rounds = p.rounds(longest(blocks), 1);
+    let rounds = p.mutual_rounds(longest(blocks), 1);
     p.pipeline(
         &rounds,
         |p, round| {

@@ -43,7 +43,7 @@ pub fn allreduce(p: &mut Planner, team: &Team, input: Span, output: Span) {
 
 /// Everyone posts once and reduces all.
 fn shared(p: &mut Planner, team: &Team, input: Span, output: Span) {
-    let rounds = p.rounds(input.len, 1);
+    let rounds = p.mutual_rounds(input.len, 1);
     p.pipeline(
         &rounds,
         |p, round| p.post(round.number, round.of(input), team.all_others()),

@@ -48,7 +48,7 @@ fn shared_tree(p: &mut Planner, team: &Team, data: Span, root: usize) {
     let (size, place) = (team.size(), team.before(root));
     let first_child = place * HANDFUL + 1;
     let children = size.saturating_sub(first_child).min(HANDFUL);
-    for round in p.rounds(data.len, 1) {
+    for round in p.rounds(data.len) {
         if place > 0 {
             p.copy(round.by((root + (place - 1) / HANDFUL) % size), round.of(data));
         }

@@ -14,6 +14,9 @@ use crate::collective::team::{Reach, Team};
 /// A world rank, and the block for it or from it.
 pub type Edge = (u32, Span);
 
+/// A shorter window is quicker to copy for each of its readers than to post once for all.
+const SHORTEST_REPOSTED: usize = 8 << 10;
+
 /// The most members whose boards carry exchanges.
 const MOST_MEMBERS: usize = OPEN_ROUNDS;
 
@@ -87,14 +90,16 @@ pub fn exchange(p: &mut Planner, sends: &[Edge], receives: &[Edge], own: Option<
     let lead = p.lead(near_sends.len().max(1) * width);
     for level in 0..levels + lead {
         let window = level * width..(level + 1) * width;
+        let mut last = None;
         for edge in near_sends.iter().filter(|edge| level < windows(edge)) {
             let (round, readers, block) = (round(edge, level), Readers::one(edge.member), edge.block);
+            let (from, label) = (block.part(window.clone()), block.len as u32);
             if block.len <= longest {
-                p.push(Step::Post {
-                    round,
-                    from: block.part(window.clone()),
-                    readers,
-                    label: block.len as u32,
+                let repeats = last.replace(from) == Some(from) && from.len >= SHORTEST_REPOSTED;
+                p.push(if repeats {
+                    Step::Repost { round, readers, label }
+                } else {
+                    Step::Post { round, from, readers, label }
                 });
             } else if level == 0 {
                 p.push(Step::Post { round, from: block.first(0), readers, label: BY_MESSAGE });
@@ -109,7 +114,9 @@ pub fn exchange(p: &mut Planner, sends: &[Edge], receives: &[Edge], own: Option<
             _ => {}
         }
         let Some(level) = level.checked_sub(lead) else { continue };
-        for (index, edge) in near_receives.iter().enumerate().filter(|(_, edge)| level < windows(edge)) {
+        // With the lowest round last, one release serves them all.
+        for (index, edge) in near_receives.iter().enumerate().rev().filter(|(_, edge)| level < windows(edge))
+        {
             p.message(Step::Take {
                 member: edge.member as u32,
                 round: round(edge, level),

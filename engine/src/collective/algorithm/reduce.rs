@@ -89,7 +89,7 @@ pub fn operands(team: &Team, round: &Round, mine: Span, count: usize) -> Vec<Spa
 
 /// Everyone posts, and the root reduces straight from the posts.
 fn shared_flat(p: &mut Planner, team: &Team, input: Span, output: Span, root: usize) {
-    for round in p.rounds(input.len, 1) {
+    for round in p.rounds(input.len) {
         if team.me == root {
             p.fold(&operands(team, &round, input, team.size()), round.of(output));
         } else {
@@ -110,7 +110,7 @@ fn shared_tree(p: &mut Planner, team: &Team, input: Span, output: Span, root: us
     let top = top(p, root);
     let tree = Tree::new(team, top, FAN_IN);
     let (children, next) = (tree.children(), tree.parent().or((top != root).then_some(root)));
-    for round in p.rounds(input.len, 1) {
+    for round in p.rounds(input.len) {
         let posts = children.iter().map(|child| round.by(child.member));
         let operands: Vec<_> = std::iter::once(round.of(input)).chain(posts).collect();
         relay(p, &round, &operands, next, output);
@@ -123,7 +123,7 @@ fn shared_tree(p: &mut Planner, team: &Team, input: Span, output: Span, root: us
 /// The member after the root posts its input, and the others add theirs to it in turn: one pass each.
 fn shared_chain(p: &mut Planner, team: &Team, input: Span, output: Span, root: usize) {
     let first = (root + 1) % team.size();
-    for round in p.rounds(input.len, 1) {
+    for round in p.rounds(input.len) {
         let (sum, mine) = (round.by(first), round.of(input));
         if team.me == first {
             p.post(round.number, mine, team.all_others());

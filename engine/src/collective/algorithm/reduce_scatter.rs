@@ -81,7 +81,7 @@ fn shared_flat(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
         let operand = |member| if member == team.me { mine } else { theirs(member) };
         return p.fold(&Vec::from_iter((0..team.size()).map(operand)), output);
     }
-    let rounds = p.rounds(longest(blocks), team.size() - 1);
+    let rounds = p.mutual_rounds(longest(blocks), team.size() - 1);
     p.pipeline(
         &rounds,
         |p, round| post_cells(p, team, round, blocks),

@@ -50,7 +50,7 @@ fn doubling(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: 
 /// Everyone posts once, and reduces the posts of those before it.
 fn shared_flat(p: &mut Planner, team: &Team, input: Span, output: Span, inclusive: bool) {
     let (later, count) = (team.size() - team.me - 1, team.me + usize::from(inclusive));
-    for round in p.rounds(input.len, 1) {
+    for round in p.rounds(input.len) {
         if later > 0 {
             p.post(round.number, round.of(input), Readers::new(team.me + 1, 1, later));
         }
@@ -65,7 +65,7 @@ fn shared_chain(p: &mut Planner, team: &Team, input: Span, output: Span, inclusi
     let is_last = team.me + 1 == team.size();
     // In place, an exclusive scan's result must wait elsewhere until the input has been used.
     let stage = (!inclusive && input == output).then(|| p.scratch(LONGEST_POST.min(input.len)));
-    for round in p.rounds(input.len, 1) {
+    for round in p.rounds(input.len) {
         let (sum, mine, out) = (round.by(0), round.of(input), round.of(output));
         if team.me == 0 {
             p.post(round.number, mine, team.all_others());

@@ -33,6 +33,8 @@ pub const OPEN_ROUNDS: usize = 400;
 
 const LINE: usize = 64;
 const SLOTS: usize = 512;
+/// How many calls ahead a slot is fetched.
+const AHEAD: usize = 6;
 const SLOTS_START: usize = 4096;
 const SLOT_PAYLOAD: usize = LINE - size_of::<Header>();
 const RING_START: usize = SLOTS_START + SLOTS * LINE;
@@ -83,12 +85,14 @@ pub struct Member {
     asleep: NonNull<AtomicU32>,
     /// What its mark is known to have reached.
     mark: u64,
+    /// How many of its posts running were there at the first look.
+    streak: u8,
 }
 
 impl Member {
     /// Takes a rank's board, and the word that says whether it sleeps.
     pub fn new(rank: u32, memory: NonNull<u8>, asleep: NonNull<AtomicU32>) -> Self {
-        Self { memory, rank, asleep, mark: 0 }
+        Self { memory, rank, asleep, mark: 0, streak: 0 }
     }
 
     #[inline(always)]
@@ -170,6 +174,8 @@ pub struct Boards {
     posted: VecDeque<Posted>,
     ring: usize,
     head: u64,
+    /// The position of the last post in the ring.
+    last: u64,
     pair: Option<Pair>,
 }
 
@@ -183,7 +189,7 @@ impl Boards {
     pub unsafe fn new(members: Vec<Member>, me: usize, base: u64) -> Self {
         let pair = (members.len() == 2).then(|| Pair::new(&members, me));
         let (ring, taken) = (ring_bytes(members.len()), Box::new([0; SLOTS]));
-        Self { members, me, base, taken, posted: VecDeque::new(), ring, head: 0, pair }
+        Self { members, me, base, taken, posted: VecDeque::new(), ring, head: 0, last: 0, pair }
     }
 
     /// The first round that no schedule has used.
@@ -228,6 +234,16 @@ impl Boards {
         Some(Claim { draft, round, readers, note: Note { label, start: start as u32 }, express })
     }
 
+    /// Claims another post of the same bytes as the last, which lie in the ring.
+    pub fn claim_again(&mut self, round: u32, readers: Readers, label: u32) -> Option<Claim> {
+        let (round, position) = (self.base + u64::from(round), self.last);
+        self.claim_slot(round, 0, readers)?;
+        self.posted.back_mut()?.position = position;
+        let start = RING_START + position as usize % self.ring;
+        let draft = Draft { start: self.members[self.me].at(start), is_cold: false };
+        Some(Claim { draft, round, readers, note: Note { label, start: start as u32 }, express: None })
+    }
+
     /// Takes the round's slot, and returns where in the board `len` bytes can go.
     #[inline]
     fn claim_slot(&mut self, round: u64, len: usize, readers: Readers) -> Option<usize> {
@@ -241,7 +257,7 @@ impl Boards {
                 position += (ring - offset) as u64;
             }
             start = RING_START + (position as usize & (ring - 1));
-            end = position + len.next_multiple_of(2 * LINE) as u64;
+            (self.last, end) = (position, position + len.next_multiple_of(2 * LINE) as u64);
         }
         let taken = self.taken[slot];
         while self.posted.front().is_some_and(|old| old.round < taken || old.position + (ring as u64) < end) {
@@ -283,6 +299,7 @@ impl Boards {
                     (*header).note = note;
                     (*header).stamp.store(round + 1, Release);
                 }
+                prefetch::<true>(self.members[self.me].header((slot_of(round) + AHEAD) % SLOTS).cast());
             }
         }
         for reader in readers.iter(self.members.len()) {
@@ -302,9 +319,15 @@ impl Boards {
                 let slot = slot_of(round);
                 let header = writer.header(slot);
                 // SAFETY: the header lies in the writer's board.
-                (unsafe { &(*header).stamp }.load(Acquire) == round + 1).then_some(())?;
-                // A writer that runs ahead has filled the following slots already.
-                prefetch(writer.header((slot + 8) % SLOTS).cast());
+                if unsafe { &(*header).stamp }.load(Acquire) != round + 1 {
+                    writer.streak = 0;
+                    return None;
+                }
+                // A writer that runs well ahead has filled the following slots. Another would lose them.
+                writer.streak = writer.streak.saturating_add(1);
+                if writer.streak > 2 * AHEAD as u8 {
+                    prefetch::<false>(writer.header((slot + AHEAD) % SLOTS).cast());
+                }
                 // SAFETY: it was written before the stamp.
                 let note = unsafe { (*header).note };
                 pair.and_then(|pair| pair.receive_tray(round, note)).unwrap_or(Post {
@@ -341,12 +364,16 @@ impl Boards {
 }
 
 #[inline(always)]
-fn prefetch(_line: *const u8) {
+fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch touches nothing, and every x86-64 processor has it.
+    // SAFETY: a prefetch touches nothing, and processors that lack one pass over it.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0)
-    };
+        if TO_WRITE {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+        } else {
+            std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
 }
 
 #[cfg(test)]

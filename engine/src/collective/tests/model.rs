@@ -25,6 +25,7 @@ pub struct Rank {
     pub posts_read: usize,
     scratch: Vec<u8>,
     step: usize,
+    last_posted: usize,
     draft: Option<(Claim, u32, usize)>,
     /// Each message under way: its span, and whether it is being received.
     under_way: Vec<(Span, bool)>,
@@ -143,6 +144,11 @@ impl Job {
                 self.ranks[index].write(Span::whole(Area::Draft, from.len), &bytes);
                 self.publish(me);
             }
+            Step::Repost { round, readers, label } => {
+                let claim = self.boards[index].claim_again(round, readers, label)?;
+                self.ranks[index].draft = Some((claim, round, self.ranks[index].last_posted));
+                self.publish(me);
+            }
             Step::Take { member, round, into, window: [start, end], .. } => {
                 let peer = self.boards[index].rank(member);
                 if start > 0 && self.ranks[index].under_way.contains(&(into, true)) {
@@ -181,7 +187,7 @@ impl Job {
         let (rank, mut readers) = (&mut self.ranks[me as usize], HashMap::new());
         let (claim, round, len) = rank.draft.take().unwrap();
         self.boards[me as usize].publish(claim, |reader| _ = readers.insert(reader.rank, false));
-        rank.bytes_sent += len;
+        (rank.bytes_sent, rank.last_posted) = (rank.bytes_sent + len, len);
         assert!(self.posts.insert((me, round), (len, rank.rounds + 1, readers)).is_none());
     }
 
