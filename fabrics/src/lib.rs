@@ -30,14 +30,4 @@ pub use fabric::*;
 pub use job::{Job, Secret};
 pub use network::Network;
 pub use open::{Directory, Opened, open};
-
-/// Waits between two looks at a line that another core is about to write. Looking more often would take
-/// the line back between that core's read and its answer. A core that has let several `looks` pass is far
-/// away, and gets longer.
-#[inline(always)]
-pub fn relax(looks: u32) {
-    std::hint::spin_loop();
-    if looks >= 6 {
-        std::hint::spin_loop();
-    }
-}
+pub use shm::relax;

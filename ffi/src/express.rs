@@ -64,11 +64,10 @@ impl<A: Abi, const TINY: bool> Express<A, TINY> {
     ) -> Option<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            let request = request.as_mut()?;
-            Self::send(base, count, datatype, dest, tag, comm)?;
-            *request = A::from_int(requests::handle(Request::SENT));
+            // Stored first, which frees a register. The ordinary body stores its own.
+            *request.as_mut()? = A::from_int(requests::handle(Request::SENT));
+            Self::send(base, count, datatype, dest, tag, comm)
         }
-        Some(())
     }
 
     #[inline(always)]

@@ -85,9 +85,10 @@ impl Posted {
         message: Envelope,
         suits: impl FnOnce(&Slot) -> bool,
     ) -> Option<&'a mut Slot> {
-        if self.envelopes != 0 || self.first_new == NIL {
+        if self.envelopes != 0 {
             return None;
         }
+        // The slot of `NIL` has a wildcard's envelope, which no message has.
         let slot =
             slots.get_mut(self.first_new as usize).filter(|slot| slot.envelope == message && suits(slot))?;
         self.first_new = slot.next;
@@ -145,7 +146,8 @@ impl Posted {
         let first = self.first_new;
         if first != NIL {
             let wanted = slots[first as usize].envelope;
-            if self.take_oldest(slots, message.masked(wanted.pattern()), |_| true).is_some() {
+            if self.envelopes == 0 && message.masked(wanted.pattern()) == wanted {
+                self.first_new = slots[first as usize].next;
                 return Some(first);
             }
             self.file_new(slots);

@@ -59,8 +59,8 @@ pub struct Peer {
     pub express: usize,
     /// How many bytes of eager messages the peer has room for.
     pub credit: usize,
-    /// The credit that the peer's messages have freed and that it has not been told of.
-    pub owed: usize,
+    /// How much more credit the peer's messages may free before it is told.
+    unreported: usize,
     /// The receive that takes the peer's current eager message.
     pub inflow: Option<Request>,
     pub limits: Option<Limits>,
@@ -106,18 +106,17 @@ impl Peers {
     #[inline(always)]
     pub fn admit(&mut self, rank: Rank, len: usize) -> bool {
         let Some(Some(peer)) = self.by_rank.get_mut(rank as usize) else { return false };
-        let admitted = len < peer.express && len + OVERHEAD <= peer.credit;
-        if admitted {
-            peer.credit -= len + OVERHEAD;
+        if len >= peer.express {
+            return false;
         }
-        admitted
+        peer.credit.checked_sub(len + OVERHEAD).map(|left| peer.credit = left).is_some()
     }
 
     #[inline(always)]
     pub fn get(&mut self, rank: Rank) -> &mut Peer {
         #[cold]
         fn meet(credit: usize) -> Box<Peer> {
-            Box::new(Peer { credit, ..Peer::default() })
+            Box::new(Peer { credit, unreported: credit / 4, ..Peer::default() })
         }
         self.by_rank[rank as usize].get_or_insert_with(|| meet(self.window))
     }
@@ -154,18 +153,20 @@ impl Peers {
     #[inline(always)]
     pub fn refund(&mut self, rank: Rank, len: usize) {
         match self.by_rank.get_mut(rank as usize) {
-            Some(Some(peer)) if peer.owed + len + OVERHEAD < self.window / 4 => peer.owed += len + OVERHEAD,
+            Some(Some(peer)) if len + OVERHEAD <= peer.unreported => peer.unreported -= len + OVERHEAD,
             _ => self.send_credit(rank, len + OVERHEAD),
         }
     }
 
     #[cold]
     fn send_credit(&mut self, rank: Rank, freed: usize) {
-        self.get(rank).owed += freed;
-        if self.get(rank).owed < self.window / 4 {
+        let batch = self.window / 4;
+        let peer = self.get(rank);
+        if let Some(left) = peer.unreported.checked_sub(freed) {
+            peer.unreported = left;
             return;
         }
-        let owed = std::mem::take(&mut self.get(rank).owed);
+        let owed = batch - std::mem::replace(&mut peer.unreported, batch) + freed;
         self.reply(rank, Reply::Note(Header::new(wire::CREDIT, Request::SENT, owed)));
     }
 

@@ -1,5 +1,6 @@
 //! Shared memory between the ranks of a node.
 
+mod cache;
 mod direct;
 mod doorbell;
 mod file;
@@ -19,6 +20,7 @@ use std::os::unix::net::UnixDatagram;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Release;
 
+pub use self::cache::relax;
 use self::direct::{Direct, PRIVATE};
 use self::doorbell::Doorbell;
 use self::link::{Attention, Draft, Link};
@@ -148,6 +150,7 @@ impl Shm {
         if !fill(cell) {
             return false;
         }
+        link.end.claim_ahead();
         if !link.end.publish(len) {
             self.ring_doorbell(peer);
         }
@@ -213,7 +216,7 @@ impl Shm {
             if looks == spins {
                 return None;
             }
-            crate::relax(looks);
+            relax(looks);
             looks += 1;
         };
         let taken = (!TINY || packet.size <= CELL_BYTES) && take(link.bytes(packet));

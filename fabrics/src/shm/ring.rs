@@ -7,6 +7,7 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::cache;
 use super::sync::{AtomicU32, AtomicU64, UnsafeCell};
 
 /// The bytes that a cell holds.
@@ -121,17 +122,6 @@ fn cell<'a>(cell: NonNull<Cell>) -> &'a Cell {
     unsafe { cell.as_ref() }
 }
 
-#[inline(always)]
-fn prefetch(line: *const u8) {
-    // SAFETY: a prefetch has no effect that a program can see, whatever the address.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-}
-
 impl End {
     /// Exactly one of a pair's ends `leads`, and starts with the baton.
     pub fn new(out: Ring, inn: Ring, leads: bool) -> Self {
@@ -190,6 +180,15 @@ impl End {
         self.out.control().watched.0.load(Relaxed) != 0
     }
 
+    /// Starts to take a cell that a burst of sends will soon reach. Taken much earlier, the receiver's own
+    /// fetching ahead would take it back.
+    #[inline(always)]
+    pub fn claim_ahead(&self) {
+        if self.next != self.baton {
+            cache::claim(self.out.cell(self.sent + 4 * STEP).as_ptr());
+        }
+    }
+
     /// A number that changes whenever a packet is read.
     pub fn packets_read(&self) -> u64 {
         self.read / STEP
@@ -206,7 +205,7 @@ impl End {
     /// Starts to fetch a cell that a burst of packets will soon reach.
     #[inline(always)]
     pub fn prefetch(&self) {
-        prefetch(self.inn.cell(self.read + 8 * STEP).as_ptr().cast());
+        cache::prefetch(self.inn.cell(self.read + 24 * STEP).as_ptr());
     }
 
     /// Finishes with the packet last peeked. No cell may be reserved.
