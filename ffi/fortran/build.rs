@@ -17,7 +17,8 @@ const BY_HAND: &[(&str, &[&str])] = &[
             "MPI_Win_null_delete_fn",
         ],
     ),
-    ("be_opaque", &["MPI_F_sync_reg", "MPI_Conversion_fn_null"]),
+    ("be_opaque", &["MPI_F_sync_reg"]),
+    ("convert_nothing", &["MPI_Conversion_fn_null"]),
 ];
 
 fn main() -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use crate::abi::Abi;
 use crate::communicator::Communicator;
+use crate::file::OpenFile;
 use crate::handlers::Errhandler;
 use crate::{classes, runtime};
 use std::fmt::Display;
@@ -21,6 +22,8 @@ struct Details {
     code: Option<i32>,
     /// The communicator of a failed request, by its context.
     context: Option<u64>,
+    /// The handler of a file that the failed call has closed.
+    handler: Option<Errhandler>,
 }
 
 static CODES: Mutex<Codes> = Mutex::new(Codes::new());
@@ -37,7 +40,7 @@ impl Failure {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(class: Class, text: impl Display) -> Self {
-        Failure(Box::new(Details { class, text: text.to_string(), code: None, context: None }))
+        Failure(Box::new(Details { class, text: text.to_string(), code: None, context: None, handler: None }))
     }
 
     /// The failure that a program's callback reports by returning `code`, if it is one.
@@ -63,6 +66,11 @@ impl Failure {
         let mut failure = Failure::from(error);
         failure.0.context = context;
         failure
+    }
+
+    pub(crate) fn for_handler(mut self, handler: Errhandler) -> Self {
+        self.0.handler = Some(handler);
+        self
     }
 
     pub(crate) fn class(&self) -> Class {
@@ -123,7 +131,14 @@ fn raise<A: Abi>(failure: Failure, call: &&str, object: i32) -> i32 {
         return failure.0.code.unwrap_or(A::T_ERR_INVALID);
     }
     let handling = |comm: &Communicator| (comm.handle, comm.handler.get());
-    let of_call = Errhandler::of_object::<A>(object);
+    let of_call = match failure.0.handler.clone() {
+        Some(handler) => Some((A::FILE_NULL, handler)),
+        None if call.starts_with("MPI_File_") || call.contains("_datarep") => {
+            Some(OpenFile::handling::<A>(object))
+        }
+        None => Errhandler::of_object::<A>(object),
+    };
+    let of_file = || OpenFile::handling_context::<A>(failure.0.context?);
     let of_request = || Communicator::with_context(failure.0.context?, handling);
     // MPI 4 sends the other errors to MPI_COMM_SELF, and older versions to MPI_COMM_WORLD. Programs are
     // written for each, so the one that was given a handler gets them.
@@ -132,7 +147,8 @@ fn raise<A: Abi>(failure: Failure, call: &&str, object: i32) -> i32 {
         predefined.into_iter().rev().find(|(_, handler)| handler.action != Handler::Fatal)
     };
     let code = failure.code::<A>(call);
-    let (object, handler) = of_call.or_else(of_request).or_else(of_nothing).unwrap_or_default();
+    let (object, handler) =
+        of_call.or_else(of_request).or_else(of_file).or_else(of_nothing).unwrap_or_default();
     handler.invoke(object, code, || failure.describe(call));
     code
 }

@@ -31,6 +31,10 @@ pub(crate) struct Errhandler {
 }
 
 impl Errhandler {
+    pub(crate) fn returning() -> Self {
+        Errhandler { action: Handler::Return, held: None }
+    }
+
     pub(crate) fn from_handle<A: Abi>(handle: Arg<i32>) -> Outcome<Self> {
         match Self::predefined::<A>().into_iter().find(|&(predefined, _)| predefined == handle.value) {
             Some((_, action)) => Ok(Errhandler { action, held: None }),

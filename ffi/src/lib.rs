@@ -16,6 +16,7 @@ mod data;
 mod datatypes;
 mod express;
 mod failure;
+mod file;
 mod give;
 mod handlers;
 mod registry;

@@ -1,7 +1,7 @@
 //! One read or write: the memory, the part of the view, and the file with the rules in force for it.
 
 use std::ops::{Deref, DerefMut, Range};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
 use weft_datatype::Datatype;
@@ -79,6 +79,17 @@ pub struct Site {
 pub struct Scratch<'a>(Vec<u8>, usize, &'a Site);
 
 impl Site {
+    /// By default a file's errors only return a code, and a program that ignores it would lose data in silence.
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        static WARNED: Once = Once::new();
+        self.disk.write(offset, bytes).inspect_err(|error| {
+            let engine = self.comm.engine();
+            WARNED.call_once(|| {
+                engine.warn("failed-write", &format!("rank {} on {} {error}", engine.rank(), engine.host()))
+            });
+        })
+    }
+
     pub fn scratch(&self, len: usize) -> Scratch<'_> {
         let kept = self.spare.lock().pop().filter(|kept| kept.len() >= len);
         Scratch(kept.unwrap_or_else(|| vec![0; len]), len, self)

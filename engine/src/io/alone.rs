@@ -68,7 +68,7 @@ impl Access {
         if self.direction == Write {
             disk.read_padded(span.start, &mut image)?;
             view.within(&mut image, part, |file| self.memory(part).copy_to(file))?;
-            return disk.write(span.start, &image).map(|()| part.len());
+            return self.site.write(span.start, &image).map(|()| part.len());
         }
         let found = part.start..view.below(span.start + disk.read(span.start, &mut image)? as u64, part);
         if !found.is_empty() {
@@ -99,7 +99,7 @@ impl Access {
             (Read, Some(start)) => disk.read(offset, unsafe { std::slice::from_raw_parts_mut(start, len) }),
             (Write, Some(start)) => {
                 // SAFETY: the buffer is one run, which its maker keeps readable.
-                disk.write(offset, unsafe { std::slice::from_raw_parts(start, len) }).map(|()| len)
+                self.site.write(offset, unsafe { std::slice::from_raw_parts(start, len) }).map(|()| len)
             }
             (Read, None) => {
                 let mut packed = self.site.scratch(len);
@@ -108,7 +108,7 @@ impl Access {
             (Write, None) => {
                 let mut packed = self.site.scratch(len);
                 memory.copy_to(&target(&mut packed));
-                disk.write(offset, &packed).map(|()| len)
+                self.site.write(offset, &packed).map(|()| len)
             }
         }
     }

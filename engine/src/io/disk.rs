@@ -102,7 +102,12 @@ impl Disk {
 
     /// Whether one kernel holds all that there is of the file, which makes each call cheap.
     pub fn is_local(&self) -> bool {
-        rustix::fs::fstatfs(&self.file).is_ok_and(|system| LOCAL_SYSTEMS.contains(&(system.f_type as u32)))
+        // SAFETY: all zeros is a valid `statfs`, which the call fills in.
+        unsafe {
+            let mut system: libc::statfs = std::mem::zeroed();
+            libc::fstatfs(self.file.as_raw_fd(), &mut system) == 0
+                && LOCAL_SYSTEMS.contains(&(system.f_type as u32))
+        }
     }
 
     /// Returns how many bytes there were before the end of the file.

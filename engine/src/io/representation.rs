@@ -16,6 +16,36 @@ pub trait Conversion: Send + Sync {
 
     /// Fills as much of `data` as `stored` has values for. Returns how many bytes of memory that is.
     fn decode(&self, data: &Data, stored: &[u8]) -> Result<usize>;
+
+    /// A type with the layout that `datatype` has in the file. Distances given in elements scale with them.
+    fn stored(&self, datatype: &Datatype) -> Result<Datatype> {
+        let mut recipe = datatype.recipe().clone();
+        use Recipe::*;
+        match &mut recipe {
+            Named(_) | F90Real { .. } | F90Complex { .. } | F90Integer { .. } => {
+                // The markers of bounds have no size.
+                if datatype.size() > 0 {
+                    recipe =
+                        Contiguous { count: self.size(datatype)?, old: Datatype::basic(Basic::Byte).clone() };
+                }
+            }
+            Struct { types, .. } => {
+                *types = types.iter().map(|field| self.stored(field)).collect::<Result<_>>()?
+            }
+            Dup { old }
+            | Contiguous { old, .. }
+            | Vector { old, .. }
+            | Hvector { old, .. }
+            | Indexed { old, .. }
+            | Hindexed { old, .. }
+            | IndexedBlock { old, .. }
+            | HindexedBlock { old, .. }
+            | Subarray { old, .. }
+            | Darray { old, .. }
+            | Resized { old, .. } => *old = self.stored(old)?,
+        }
+        Ok(Datatype::new(recipe)?)
+    }
 }
 
 #[derive(Clone)]
@@ -39,37 +69,11 @@ impl Representation {
         Some(Self { name: name.into(), conversion })
     }
 
-    /// A type with the layout that `datatype` has in the file. Distances given in elements scale with them.
+    /// A type with the layout that `datatype` has in the file.
     pub fn stored(&self, datatype: &Datatype) -> Result<Datatype> {
-        let Some(conversion) = &self.conversion else { return Ok(datatype.clone()) };
-        let mut recipe = datatype.recipe().clone();
-        use Recipe::*;
-        match &mut recipe {
-            Named(_) | F90Real { .. } | F90Complex { .. } | F90Integer { .. } => {
-                // The markers of bounds have no size.
-                if datatype.size() > 0 {
-                    recipe = Contiguous {
-                        count: conversion.size(datatype)?,
-                        old: Datatype::basic(Basic::Byte).clone(),
-                    };
-                }
-            }
-            Struct { types, .. } => {
-                *types = types.iter().map(|field| self.stored(field)).collect::<Result<_>>()?
-            }
-            Dup { old }
-            | Contiguous { old, .. }
-            | Vector { old, .. }
-            | Hvector { old, .. }
-            | Indexed { old, .. }
-            | Hindexed { old, .. }
-            | IndexedBlock { old, .. }
-            | HindexedBlock { old, .. }
-            | Subarray { old, .. }
-            | Darray { old, .. }
-            | Resized { old, .. } => *old = self.stored(old)?,
-        }
-        Ok(Datatype::new(recipe)?)
+        self.conversion
+            .as_ref()
+            .map_or_else(|| Ok(datatype.clone()), |conversion| conversion.stored(datatype))
     }
 }
 

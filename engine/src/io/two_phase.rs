@@ -258,12 +258,12 @@ impl Access {
             for ((new, old), written) in image.iter_mut().zip(old).zip(written) {
                 *new = *new & written | *old & !written;
             }
-            return disk.write(offset, image);
+            return self.site.write(offset, image);
         }
         let mut end = 0;
         while let Some(start) = memchr::memchr(u8::MAX, &written[end..]).map(|gap| end + gap) {
             end = memchr::memchr(0, &written[start..]).map_or(written.len(), |run| start + run);
-            disk.write(offset + start as u64, &image[start..end])?;
+            self.site.write(offset + start as u64, &image[start..end])?;
         }
         Ok(())
     }

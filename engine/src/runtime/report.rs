@@ -79,6 +79,13 @@ impl<'a> Report<'a> {
     }
 }
 
+impl super::Engine {
+    /// Weft's launcher prints only the job's first warning on each topic.
+    pub(crate) fn warn(&self, topic: &str, text: &str) {
+        self.launcher.warn(topic, text);
+    }
+}
+
 fn place_key(rank: Rank) -> String {
     format!("weft-place-{rank}")
 }

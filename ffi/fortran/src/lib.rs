@@ -64,6 +64,20 @@ mod exports {
         *ierror = 0;
     }
 
+    /// By this code the C library knows that there is no conversion.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn convert_nothing(
+        _: Unused,
+        _: Unused,
+        _: Unused,
+        _: Unused,
+        _: Unused,
+        _: Unused,
+        ierror: Out,
+    ) {
+        *ierror = c_int::MIN;
+    }
+
     /// Its whole purpose is that the program's compiler cannot see into it.
     #[unsafe(no_mangle)]
     extern "C" fn be_opaque() {}

@@ -4,6 +4,7 @@ use crate::argument::{Place, clip};
 use crate::calls::sessions::Session;
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, codes};
+use crate::file::FileOrNull;
 use crate::handlers::{Errhandler, Function};
 use crate::registry::Object;
 use crate::window::Win;
@@ -36,6 +37,10 @@ impl<A: Abi> Calls<A> {
     handler_calls!(
         Communicator, COMM_NULL, "MPI_Comm_call_errhandler":
         comm_create_errhandler comm_set_errhandler comm_get_errhandler comm_call_errhandler
+    );
+    handler_calls!(
+        FileOrNull, FILE_NULL, "MPI_File_call_errhandler":
+        file_create_errhandler file_set_errhandler file_get_errhandler file_call_errhandler
     );
     handler_calls!(
         Session, SESSION_NULL, "MPI_Session_call_errhandler":

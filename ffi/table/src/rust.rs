@@ -134,6 +134,14 @@ fn fallible(function: &Function) -> String {
 fn blamed(function: &Function) -> String {
     let inputs =
         || function.arguments.iter().filter(|it| it.role != Role::Output).flat_map(|it| &it.parameters);
+    if let Some(Parameter { name, stars, .. }) = inputs().find(|it| it.base == "MPI_File") {
+        let file = if *stars == 0 {
+            format!("Some({name})")
+        } else {
+            format!("unsafe {{ {name}.as_ref() }}.copied()")
+        };
+        return format!("{file}.map(|file| This::from_int(Calls::<This>::file_toint(file)))");
+    }
     let object = inputs().find(|it| ["MPI_Comm", "MPI_Session", "MPI_Win"].contains(&&*it.base));
     match object.or_else(|| inputs().find(|it| it.base == "MPI_Errhandler" && it.stars == 0)) {
         Some(Parameter { name, stars: 0, .. }) => format!("Some({name})"),
@@ -165,7 +173,8 @@ fn base_type(c_type: &str) -> &'static str {
         "int" | "MPI_Fint" => "c_int",
         "char" | "void" => "u8",
         "double" => "f64",
-        "MPI_Aint" | "MPI_Count" => "i64",
+        "MPI_Aint" | "MPI_Count" | "MPI_Offset" => "i64",
+        "MPI_File" => "isize",
         "MPI_Status" | "MPI_F08_status" => "<This as Abi>::Status",
         _ if c_type.contains("_function") => "u8",
         "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int",
