@@ -71,15 +71,15 @@ static double timed(const Case *c) {
     return seconds;
 }
 
-#define BOTH(name, sizes, run)                                                  \
-    {"write-" name, LATENCY, sizes, timed, &(const Pattern){run, true, false}}, \
-    {"read-" name, LATENCY, sizes, timed, &(const Pattern){run, false, false}}
+#define BOTH(name, sizes, run)                                                       \
+    {"file-write-" name, LATENCY, sizes, timed, &(const Pattern){run, true, false}}, \
+    {"file-read-" name, LATENCY, sizes, timed, &(const Pattern){run, false, false}}
 
 const Benchmark FILES[] = {
     BOTH("blocks", "1K,4M", 0),
     BOTH("tiles", "1M,4M", 64 << 10),
     BOTH("rows", "40000,4000000", 2000),
     BOTH("cells", "8000,2M", 8),
-    {"iwrite-rows", LATENCY, "40000,4000000", timed, &(const Pattern){2000, true, true}},
+    {"file-iwrite-rows", LATENCY, "40000,4000000", timed, &(const Pattern){2000, true, true}},
     {0},
 };

@@ -8,17 +8,19 @@ pub enum Suite {
     Collectives,
     OneSided,
     OneSidedTcp,
+    Files,
     Startup,
 }
 
 impl Suite {
-    pub const ALL: [Suite; 7] = [
+    pub const ALL: [Suite; 8] = [
         Suite::Shm,
         Suite::Tcp,
         Suite::Datatypes,
         Suite::Collectives,
         Suite::OneSided,
         Suite::OneSidedTcp,
+        Suite::Files,
         Suite::Startup,
     ];
 
@@ -30,6 +32,7 @@ impl Suite {
             Suite::Collectives => "collectives",
             Suite::OneSided => "one-sided",
             Suite::OneSidedTcp => "one-sided-tcp",
+            Suite::Files => "files",
             Suite::Startup => "start-up",
         }
     }
@@ -237,6 +240,24 @@ fn one_sided(launch: Launch, windows: &[&str]) -> Vec<Case> {
     cases
 }
 
+/// Ranks take turns in the file: with one block each, with tiles of 64 KiB, rows of 2,000 bytes or cells of 8.
+const FILE_PATTERNS: [(&str, [u64; 2]); 4] = [
+    ("blocks", [K, 4 * M]),
+    ("tiles", [256 * K, 4 * M]),
+    ("rows", [40_000, 4_000_000]),
+    ("cells", [8000, M]),
+];
+
+fn files(launch: Launch) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (pattern, sizes) in FILE_PATTERNS {
+        for action in ["write", "read"].into_iter().chain((pattern == "rows").then_some("iwrite")) {
+            cases.extend(sizes.map(|size| Case::new(launch, &format!("file-{action}-{pattern}"), size, "")));
+        }
+    }
+    cases
+}
+
 fn startup() -> Vec<Case> {
     let pair = |name, size, target| Case { target: Some(target), ..Case::new(Launch::PAIR, name, size, "") };
     let empty = pair("empty", 0, Target::TimesBestPeer(20.0));
@@ -261,6 +282,7 @@ pub fn of(suite: Suite) -> Vec<Case> {
         Suite::OneSided => one_sided(Launch::PAIR, &["created", "allocated", "shared", "dynamic"]),
         // On one machine, Open MPI puts allocated windows in shared memory whatever the transport.
         Suite::OneSidedTcp => one_sided(Launch { tcp: true, ..Launch::PAIR }, &["created", "dynamic"]),
+        Suite::Files => [files(Launch::PAIR), files(Launch { ranks: 8, ..Launch::PAIR })].concat(),
         Suite::Startup => startup(),
     }
 }

@@ -80,7 +80,7 @@ impl Kind {
 }
 
 const MPI_SOURCES: &str =
-    "harness.c mpi_bench.c point_to_point.c one_sided.c datatypes.c layouts.c collectives.c idle.c";
+    "harness.c mpi_bench.c point_to_point.c one_sided.c datatypes.c layouts.c collectives.c files.c idle.c";
 const MACHINE_SOURCES: &str = "harness.c machine.c machine_memory.c machine_socket.c";
 
 pub struct Contender {

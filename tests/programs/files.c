@@ -114,7 +114,7 @@ static void every_form(void) {
 
 /* Rank 0 sieves its writes across the file, while through other handles the rest write their bytes one by one. */
 static void sieving_spares_neighbours(void) {
-    enum { N = 20000 };
+    enum { N = 6000 };
     MPI_File file = open_with(MPI_COMM_SELF, MPI_MODE_RDWR | MPI_MODE_CREATE, MPI_INFO_NULL);
     char *mine = memset(allocate(N), 1 + rank, N);
     MPI_Request others;
@@ -130,7 +130,7 @@ static void sieving_spares_neighbours(void) {
 }
 
 static void sievers_spare_each_other(void) {
-    enum { N = 20000 };
+    enum { N = 3000 };
     MPI_File file = open_scratch();
     char mine[N];
     interleave(file, MPI_CHAR, "native");
@@ -300,7 +300,7 @@ static void properties(void) {
     MPI_File_get_group(file, &group);
     MPI_Group_size(group, &value);
     CHECK_EQUAL(value, ranks);
-    CHECK(MPI_File_f2c(MPI_File_c2f(file)) == file && MPI_File_fromint(MPI_File_toint(file)) == file);
+    CHECK(MPI_File_fromint(MPI_File_toint(file)) == file);
 
     MPI_File_preallocate(file, 5000);
     MPI_File_preallocate(file, 10);

@@ -39,8 +39,15 @@ fn messages() {
 
 #[test]
 fn datatypes() {
-    let names = names().into_iter().filter(|name| name.contains('-'));
+    let names = names().into_iter().filter(|name| name.starts_with("pack-") || name.starts_with("send-"));
     validates(2, names.flat_map(|name| [format!("{name}:3:hand"), name]).collect());
+}
+
+#[test]
+fn files() {
+    let size = |name: &str| if name.contains("rows") { "400000" } else { "256K" };
+    let names = names().into_iter().filter(|name| name.starts_with("file-"));
+    validates(3, names.map(|name| format!("{name}:{}", size(&name))).collect());
 }
 
 #[test]

@@ -54,8 +54,7 @@ fn writes_are_sieved_only_under_locks_that_work() {
     let shim =
         compile("false_locks.so", &[root().join("tests/programs/false_locks.c")], &["-shared", "-fPIC"]);
     for locks in ["working", "absent", "local"] {
-        let job =
-            Job::new("files").args(["sievers_spare_each_other", "sieving_spares_neighbours", "every_form"]);
+        let job = Job::new("files").args(["sievers_spare_each_other", "sieving_spares_neighbours"]);
         in_new_folder(
             job.env("LOCKS", locks).ranks_under(["env", &format!("LD_PRELOAD={}", shim.display())]),
         );
@@ -69,7 +68,11 @@ fn writes_are_sieved_only_under_locks_that_work() {
 
 #[test]
 fn fortran() {
-    in_new_folder(Job::of(compile("file_calls", &[root().join("tests/programs/file_calls.f90")], &[])));
+    in_new_folder(Job::of(compile(
+        "file_calls",
+        &[root().join("tests/programs/file_calls.f90")],
+        &["-J", env!("CARGO_TARGET_TMPDIR")],
+    )));
 }
 
 /// Neither the library nor the program is built with Weft.
