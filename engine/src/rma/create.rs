@@ -130,6 +130,11 @@ impl Window {
 
     fn allocate_apart(comm: &Comm, len: usize, unit: usize, flavour: Flavour) -> Result<Self> {
         let mut allocations = Allocations(comm, Vec::new());
+        if len == 0 {
+            // As in MPICH, where programs test for it.
+            let nothing = Segment { base: null_mut(), len, unit };
+            return Self::open(allocations, flavour, Ok((nothing, NOWHERE, comm.rank())));
+        }
         let own = allocations.take(len).and_then(|(memory, offset)| {
             if flavour == Flavour::Shared && offset == NOWHERE && comm.size() > 1 {
                 return Err(unshared());

@@ -142,13 +142,13 @@ impl Window {
         let calls = self.calls_since_poll.load(Relaxed).wrapping_add(1);
         self.calls_since_poll.store(calls, Relaxed);
         if calls == 0 || self.has_links {
-            self.poll();
+            self.poll(calls == 0);
         }
     }
 
     #[inline(never)]
-    fn poll(&self) {
-        self.comm.engine().test_once(|_| None::<()>);
+    fn poll(&self, may_yield: bool) {
+        self.comm.engine().test_once(|_| (!may_yield).then_some(()));
     }
 }
 
