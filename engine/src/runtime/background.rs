@@ -34,12 +34,12 @@ enum Duty {
 
 impl Engine {
     pub(super) fn run_background(&self, bell: &Arc<Bell>) {
-        let mut duty = Duty::Watch;
+        let (mut duty, tick) = (Duty::Watch, TICK * self.ranks_per_cpu().min(64));
         while !self.stopping.load(Relaxed) {
             let own = [bell.descriptor(), self.alarm.as_fd().as_raw_fd()];
             let fabrics = if duty == Duty::Guard { &self.descriptors[..] } else { &[] };
             let most = match duty {
-                Duty::Watch => Some(TICK),
+                Duty::Watch => Some(tick),
                 Duty::Rest => Some(REST),
                 Duty::Hurry => Some(Duration::ZERO),
                 Duty::Guard | Duty::Stand => None,
@@ -56,6 +56,16 @@ impl Engine {
                 self.station.visit(|station| self.stand_in(station, bell, active, due))
             };
         }
+    }
+
+    /// Ticks are spaced out by this, or those of a crowded node's ranks would take up its CPUs.
+    fn ranks_per_cpu(&self) -> u32 {
+        if !self.crowded() {
+            return 1;
+        }
+        let mates = self.nodes.iter().filter(|&&node| node == self.node_of(self.rank())).count();
+        let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count());
+        (mates as u32).div_ceil(cpus.max(1))
     }
 
     fn stand_in(&self, station: &mut Station, bell: &Arc<Bell>, active: bool, due: bool) -> Duty {

@@ -14,6 +14,7 @@ mod sync;
 mod tray;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixDatagram;
@@ -50,6 +51,8 @@ pub struct Shm {
     trays: Trays,
     /// The ranks that may hold blocks of the pool.
     holders: Vec<Rank>,
+    /// Peers whose memory has been mapped by name. They need no link, which would cost a ring for each pair.
+    viewed: BTreeMap<Rank, Direct>,
     /// The ranks whose reading would let a refused packet through, since the last poll.
     awaited: Vec<Rank>,
     fault: Option<Fault>,
@@ -86,6 +89,7 @@ impl Shm {
             pool_start: segment.pool_offset(member),
             trays: Trays::default(),
             holders: Vec::new(),
+            viewed: BTreeMap::new(),
             awaited: Vec::new(),
             fault: None,
             member,
@@ -231,8 +235,8 @@ impl Shm {
 
     /// Maps shared memory that `peer` allocated, for as long as this fabric lives.
     pub(crate) fn map(&mut self, peer: Rank, offset: u64, len: usize) -> Option<NonNull<u8>> {
-        self.link(peer).ok()?;
-        linked(&mut self.links, peer).direct.map(&self.segment, offset, len)
+        let member = self.members.binary_search(&peer).ok()?;
+        self.viewed.entry(peer).or_insert_with(|| Direct::new(member)).map(&self.segment, offset, len)
     }
 
     /// # Safety
