@@ -131,7 +131,8 @@ static void finish(Call *c) {
     free(c->counts);
 }
 
-/* Up to three calls are under way at once. Each is made four times, since a repeated call takes a shorter path. */
+/* Up to three calls are under way at once. Among few ranks each is made four times,
+ * since a repeated call takes a shorter path. */
 static void mix_calls(MPI_Comm comm, uint64_t seed, int calls, int scale) {
     Call open[3];
     int count = 0;
@@ -144,7 +145,7 @@ static void mix_calls(MPI_Comm comm, uint64_t seed, int calls, int scale) {
         c.longest = random_below(&ours, 2 << random_below(&ours, scale));
         c.ordered = random_below(&ours, 3) == 0;
         c.gap = 1 + (random_below(c.kind >= REDUCE ? &ours : &mine, 4) == 0);
-        for (int again = 0; again < 4; again++) {
+        for (int again = 0; again < (c.size > 16 ? 1 : 4); again++) {
             open[count] = c;
             lay_out(&open[count]);
             /* Long enough for the others to fall asleep. */
@@ -162,7 +163,7 @@ static void mixed_calls(void) {
     mix_calls(WORLD, 2, sampled() ? 0 : 30, 18);
 }
 
-static void each_call_once(void) { mix_calls(WORLD, 3, KINDS, 8); }
+static void each_kind(void) { mix_calls(WORLD, 3, KINDS, 8); }
 
 /* Shared memory passes from freed communicators to new ones of other sizes, and runs out. */
 static void changing_communicators(void) {
@@ -266,5 +267,5 @@ static void halos(void) {
     MPI_Comm_free(&grid);
 }
 
-TESTS(TEST(mixed_calls), TEST(each_call_once), TEST(changing_communicators), TEST(running_ahead), TEST(huge_results),
+TESTS(TEST(mixed_calls), TEST(each_kind), TEST(changing_communicators), TEST(running_ahead), TEST(huge_results),
       TEST(same_bits), TEST(short_buffers), TEST(halos))

@@ -113,6 +113,7 @@ fn check_kernels(set: InstructionSet) {
             let offset = if cut < 2 { 0 } else { rng.usize(..=all.len()) };
             let longest = if cut == 3 { 80 } else { usize::MAX };
             let len = if cut == 0 { all.len() } else { rng.usize(..=longest.min(all.len() - offset)) };
+            let is_whole = cut == 0 && set == InstructionSet::best() && rng.bool();
             let first = all[offset..offset + len].iter().copied().min().unwrap_or(0);
             let range: Vec<usize> =
                 all[offset..offset + len].iter().map(|position| position - first).collect();
@@ -122,7 +123,13 @@ fn check_kernels(set: InstructionSet) {
             let base = memory.start().wrapping_offset(-lowest).wrapping_sub(first);
             let packed = Guarded::new(&noise(rng, len), rng.u8(..4) > 0);
             // SAFETY: both buffers hold the range.
-            unsafe { packer.pack(base, offset, packed.start(), len) };
+            unsafe {
+                if is_whole {
+                    datatype.pack_elements(base, count, packed.start());
+                } else {
+                    packer.pack(base, offset, packed.start(), len);
+                }
+            }
             assert!(range.iter().map(|&at| &expected[at]).eq(packed.bytes()), "pack, seed {seed}, cut {cut}");
 
             // Where entries overlap, they all carry the same byte, so the order of writing does not matter.
@@ -130,7 +137,13 @@ fn check_kernels(set: InstructionSet) {
             range.iter().for_each(|&at| expected[at] = update[at]);
             let packed = Guarded::new(&range.iter().map(|&at| update[at]).collect::<Vec<_>>(), rng.bool());
             // SAFETY: both buffers hold the range.
-            unsafe { packer.unpack(base, offset, packed.start(), len) };
+            unsafe {
+                if is_whole {
+                    datatype.unpack_elements(base, count, packed.start());
+                } else {
+                    packer.unpack(base, offset, packed.start(), len);
+                }
+            }
             assert!(memory.bytes() == expected, "unpack, seed {seed}, cut {cut}");
         }
     });
