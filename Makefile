@@ -35,7 +35,7 @@ demo: all
 	'$(out)/weft-bench' demo
 
 bench: all
-	@ci/setup bench
+	@ci/setup bench rdma
 	bench/install-peers.sh '$(PEERS)'
 	'$(out)/weft-bench' --peers '$(PEERS)' $(BENCH)
 

@@ -10,10 +10,11 @@ pub enum Suite {
     OneSidedTcp,
     Files,
     Startup,
+    Verbs,
 }
 
 impl Suite {
-    pub const ALL: [Suite; 8] = [
+    pub const ALL: [Suite; 9] = [
         Suite::Shm,
         Suite::Tcp,
         Suite::Datatypes,
@@ -22,6 +23,7 @@ impl Suite {
         Suite::OneSidedTcp,
         Suite::Files,
         Suite::Startup,
+        Suite::Verbs,
     ];
 
     pub fn name(self) -> &'static str {
@@ -34,6 +36,7 @@ impl Suite {
             Suite::OneSidedTcp => "one-sided-tcp",
             Suite::Files => "files",
             Suite::Startup => "start-up",
+            Suite::Verbs => "verbs",
         }
     }
 }
@@ -43,11 +46,18 @@ impl Suite {
 pub struct Launch {
     pub ranks: u32,
     pub tcp: bool,
+    /// Over soft-RoCE, in the emulated guest.
+    pub verbs: bool,
     pub threads: bool,
 }
 
 impl Launch {
-    pub const PAIR: Launch = Launch { ranks: 2, tcp: false, threads: false };
+    pub const PAIR: Launch = Launch { ranks: 2, tcp: false, verbs: false, threads: false };
+
+    /// How many times longer than usual to wait for a job.
+    pub fn patience(self) -> u32 {
+        if self.verbs { 20 } else { 1 }
+    }
 
     pub fn crowded(self) -> bool {
         self.ranks > 2
@@ -168,6 +178,26 @@ fn messages(launch: Launch, rows: &[Row]) -> Vec<Case> {
         .collect()
 }
 
+const MESSAGES_OVER_VERBS: &[Row] = &[
+    ("latency", "", &[8, 1000, 8 * K, 100_000]),
+    ("rate", "", &[8, K]),
+    ("bandwidth", "", &[5000, 20_000, 64 * K, M, 4 * M]),
+    ("bidirectional", "", &[300_000]),
+];
+
+fn verbs() -> Vec<Case> {
+    let retarget = |case: Case| {
+        let target = match &*case.label {
+            "latency:8" => Some(Target::NearLimit(1.15)),
+            "rate:8" => Some(Target::TimesBestPeer(2.0)),
+            "bandwidth:1M" | "bandwidth:4M" => Some(Target::NearLimit(1.11)),
+            _ => None,
+        };
+        Case { target, ..case }
+    };
+    messages(Launch { verbs: true, ..Launch::PAIR }, MESSAGES_OVER_VERBS).into_iter().map(retarget).collect()
+}
+
 /// Each layout's tiny and large n.
 const LAYOUTS: [(&str, [u64; 2]); 9] = [
     ("column", [16, 1000]),
@@ -284,5 +314,6 @@ pub fn of(suite: Suite) -> Vec<Case> {
         Suite::OneSidedTcp => one_sided(Launch { tcp: true, ..Launch::PAIR }, &["created", "dynamic"]),
         Suite::Files => [files(Launch::PAIR), files(Launch { ranks: 8, ..Launch::PAIR })].concat(),
         Suite::Startup => startup(),
+        Suite::Verbs => verbs(),
     }
 }

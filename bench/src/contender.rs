@@ -75,6 +75,17 @@ impl Kind {
             }
             Kind::Machine => {}
         }
+        let (ucx, open_mpi) =
+            ("UCX_TLS=rc_verbs,ud_verbs,self UCX_NET_DEVICES=rxe0:1", self == Kind::OpenMpiUcx);
+        set(launch.verbs && self == Kind::Weft, "", "WEFT_FABRICS=verbs");
+        set(launch.verbs && self.is_peer(), "", ucx);
+        set(launch.verbs && open_mpi, "--mca btl self", "");
+        set(launch.verbs && self == Kind::Mpich, "", "MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx");
+        set(
+            launch.verbs && self == Kind::Intel,
+            "",
+            "I_MPI_FABRICS=ofi FI_PROVIDER=verbs FI_UNIVERSE_SIZE=16",
+        );
         (arguments, environment)
     }
 }
@@ -151,6 +162,9 @@ impl Contender {
         let (arguments, environment) = self.kind.settings(launch);
         let mut command = self.tool("mpiexec");
         command.envs(environment.iter().filter_map(|setting| setting.split_once('=')));
+        if launch.verbs && self.kind == Kind::Intel {
+            command.env("FI_PROVIDER_PATH", self.prefix.join("lib"));
+        }
         command.args(arguments).args(["-n", &launch.ranks.to_string()]).arg(program);
         command.args(launch.threads.then_some("--threads"));
         command

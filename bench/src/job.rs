@@ -13,6 +13,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use crate::cases::Launch;
+
 const START_LIMIT: Duration = Duration::from_secs(30);
 const EXIT_LIMIT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_micros(100);
@@ -81,7 +83,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(mut command: Command, size: u32, millis: u32) -> Result<Job> {
+    pub fn start(mut command: Command, launch: Launch, millis: u32) -> Result<Job> {
+        let limit = START_LIMIT * launch.patience();
         let folder = TempDir::new()?;
         let socket = folder.path().join("socket");
         let listener = UnixListener::bind(&socket)?;
@@ -90,16 +93,15 @@ impl Job {
         let mut job = Job { ranks: Vec::new(), process: Process::spawn(command, folder)? };
 
         let start = Instant::now();
-        while job.ranks.len() < size as usize {
+        while job.ranks.len() < launch.ranks as usize {
             if let Ok((stream, _)) = listener.accept() {
                 let mut link = BufReader::new(stream);
-                let pid =
-                    read_line(&mut link, START_LIMIT)?.parse().context("a rank did not give its pid")?;
+                let pid = read_line(&mut link, limit)?.parse().context("a rank did not give its pid")?;
                 job.ranks.push(Rank { pid: Pid::from_raw(pid), link });
                 continue;
             }
             ensure!(!job.process.ends_within(20 * POLL), "failed to start: {}", job.process.first_words());
-            ensure!(start.elapsed() < START_LIMIT, "not started after {START_LIMIT:?}");
+            ensure!(start.elapsed() < limit, "not started after {limit:?}");
         }
         Ok(job)
     }
@@ -163,7 +165,10 @@ mod tests {
             command.args(["-c", "echo no such fabric >&2; exit 3"]);
             command
         };
-        assert_eq!(Job::start(failing(), 2, 1).err().unwrap().to_string(), "failed to start: no such fabric");
+        assert_eq!(
+            Job::start(failing(), Launch::PAIR, 1).err().unwrap().to_string(),
+            "failed to start: no such fabric"
+        );
         assert_eq!(time_whole_run(failing()).unwrap_err().to_string(), "failed: no such fabric");
     }
 }

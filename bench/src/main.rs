@@ -7,6 +7,7 @@ mod options;
 mod report;
 mod rounds;
 mod score;
+mod soft_roce;
 
 use std::fs;
 
@@ -14,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-use cases::Launch;
+use cases::{Launch, Suite};
 use contender::{Contender, Kind};
 use options::Options;
 use rounds::Runner;
@@ -73,16 +74,27 @@ fn compare(options: &Options) -> Result<()> {
             continue;
         }
         eprintln!("Running {} {} cases", cases.len(), suite.name());
-        let mut runner = Runner::new(&contenders, options.millis);
-        let outcomes = runner.run(cases, options.rounds);
-        let section = report::suite(suite.name(), &outcomes, &options.mpis, &runner.notes);
+        let (section, its_summary, finished) = if suite == Suite::Verbs && !soft_roce::is_in_guest() {
+            soft_roce::run_in_guest(&options.programs)?
+        } else {
+            let mut runner = Runner::new(&contenders, options.millis);
+            let outcomes = runner.run(cases, options.rounds);
+            let finished = outcomes
+                .iter()
+                .flat_map(|outcome| &outcome.rounds)
+                .all(|round| round.of(Kind::Weft).is_some());
+            (
+                report::suite(suite.name(), &outcomes, &options.mpis, &runner.notes),
+                report::summary(suite.name(), &outcomes),
+                finished,
+            )
+        };
         print!("{section}");
         markdown += &section;
-        summary += &report::summary(suite.name(), &outcomes);
+        summary += &its_summary;
         fs::write(&options.save, format!("{markdown}## Summary\n\n{summary}"))
             .with_context(|| format!("cannot write {}", options.save.display()))?;
-        weft_failed |=
-            outcomes.iter().flat_map(|outcome| &outcome.rounds).any(|round| round.of(Kind::Weft).is_none());
+        weft_failed |= !finished;
     }
     ensure!(!summary.is_empty(), "no case passes --only and --skip");
     println!("## Summary\n\n{summary}Saved in {}", options.save.display());

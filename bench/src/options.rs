@@ -12,7 +12,7 @@ const USAGE: &str = "\
 usage: weft-bench [OPTIONS]    measure Weft beside its peers
        weft-bench demo         latency, bandwidth and message rate of Weft alone
 
-  --suite LIST   any of shm,tcp,datatypes,collectives,one-sided,one-sided-tcp,files,start-up [all]
+  --suite LIST   any of shm,tcp,datatypes,collectives,one-sided,one-sided-tcp,files,start-up,verbs [all]
   --only TEXT    keep the cases whose label contains TEXT; may be repeated
   --skip TEXT    leave out the cases whose label contains TEXT; may be repeated
   --mpi LIST     any of weft,openmpi,ucx,mpich,intel [all]

@@ -10,6 +10,7 @@ use crate::cases::{Case, Launch, Reference};
 use crate::contender::{Contender, Kind};
 use crate::job::{self, Job};
 use crate::score::{Outcome, Round};
+use crate::soft_roce;
 
 /// A peer this many times slower than the best, this many cases running, sits out the rest of that launch.
 const HOPELESS_RATIO: f64 = 100.0;
@@ -28,6 +29,8 @@ struct Record {
     failures: HashMap<Kind, u32>,
     streaks: HashMap<Kind, u32>,
     out: HashSet<Kind>,
+    /// Kept only under emulation, where a peer takes minutes to start.
+    jobs: HashMap<Kind, Job>,
 }
 
 impl<'a> Runner<'a> {
@@ -48,7 +51,7 @@ impl<'a> Runner<'a> {
     }
 
     fn start(&self, contender: &Contender, launch: Launch) -> Result<Job> {
-        Job::start(contender.command("bench", launch), launch.ranks, self.millis)
+        Job::start(contender.command("bench", launch), launch, self.millis)
     }
 
     fn run_round(&mut self, group: &mut [Outcome], round: usize, record: &mut Record) {
@@ -57,7 +60,9 @@ impl<'a> Runner<'a> {
         let mut order: Vec<_> =
             self.contenders.iter().filter(|c| c.kind != Kind::Machine || wants_machine).collect();
         order.retain(|contender| !record.out.contains(&contender.kind));
-        let mut jobs = HashMap::new();
+        // Open MPI reaches verbs only through UCX.
+        order.retain(|contender| !launch.verbs || contender.kind != Kind::OpenMpi);
+        let mut jobs = std::mem::take(&mut record.jobs);
 
         for (index, outcome) in group.iter_mut().enumerate() {
             let case = &outcome.case;
@@ -76,14 +81,21 @@ impl<'a> Runner<'a> {
             jobs.retain(|kind, _| !record.out.contains(kind));
             outcome.rounds.push(figures);
         }
+        if launch.verbs {
+            record.jobs = jobs;
+            return;
+        }
         thread::scope(|scope| jobs.into_values().for_each(|job| drop(scope.spawn(|| drop(job)))));
     }
 
     /// A job that fails here is tried again, and reported, when its turn comes.
     fn start_together(&self, contenders: &[&Contender], launch: Launch) -> HashMap<Kind, Job> {
         thread::scope(|scope| {
-            let starts: Vec<_> =
-                contenders.iter().map(|&c| (c.kind, scope.spawn(move || self.start(c, launch)))).collect();
+            let starts: Vec<_> = contenders
+                .iter()
+                .filter(|c| !launch.verbs || c.kind != Kind::Machine)
+                .map(|&c| (c.kind, scope.spawn(move || self.start(c, launch))))
+                .collect();
             starts.into_iter().filter_map(|(kind, start)| Some((kind, start.join().ok()?.ok()?))).collect()
         })
     }
@@ -100,8 +112,12 @@ impl<'a> Runner<'a> {
             figures.costs.insert(kind, job::time_whole_run(contender.command("empty", case.launch))?);
             return Ok(());
         };
+        if kind == Kind::Machine && case.launch.verbs {
+            figures.costs.extend(soft_roce::perftest(case)?.map(|cost| (kind, cost)));
+            return Ok(());
+        }
         let mut job = jobs.remove(&kind).map_or_else(|| self.start(contender, case.launch), Ok)?;
-        let limit = Duration::from_millis(4000 + 10 * u64::from(self.millis));
+        let limit = Duration::from_millis(4000 + 10 * u64::from(self.millis)) * case.launch.patience();
         figures.costs.extend(job.ask(request, limit)?.map(|cost| (kind, cost)));
         if kind == Kind::Weft && case.reference == Reference::ByHand {
             figures.by_hand = job.ask(&format!("{request}:hand"), limit)?;
