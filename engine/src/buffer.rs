@@ -241,6 +241,11 @@ impl View<'_> {
         NonNull::new(std::ptr::slice_from_raw_parts_mut(start, len)).filter(|_| len >= shortest.max(1))
     }
 
+    /// Whether the buffer is one run, or one object's runs of this mean length.
+    pub fn has_runs_of(self, len: usize) -> bool {
+        self.scatter.is_none_or(|scatter| scatter.datatype.mean_run() >= len && !self.span.base.is_null())
+    }
+
     /// All of the buffer, if it is one run.
     pub fn whole(self) -> Option<NonNull<[u8]>> {
         self.scatter.is_none().then(|| self.run(0, self.span.len, 1))?

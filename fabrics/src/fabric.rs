@@ -37,6 +37,20 @@ pub struct Limits {
     pub slice: usize,
 }
 
+/// How to expose memory on a path where that takes time.
+#[derive(Debug, Clone, Copy)]
+pub struct Grain {
+    /// The most to expose at once, so that the next piece is registered while this one travels.
+    pub piece: usize,
+    /// The shortest mean run of a scattered buffer that is better moved in place than packed.
+    pub run: usize,
+}
+
+impl Grain {
+    /// What suits an RDMA adapter.
+    pub const RDMA: Self = Self { piece: 2 << 20, run: 4 << 10 };
+}
+
 /// How a post ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Post {
@@ -190,6 +204,11 @@ pub trait Fabric: Send {
     /// # Safety
     /// `memory` stays mapped, and writable if a target, until [`Fabric::conceal`].
     unsafe fn expose(&mut self, _peer: Rank, _memory: NonNull<[u8]>, _access: Access) -> Option<Region> {
+        None
+    }
+
+    /// `None` if exposing is free or impossible. Otherwise a region's address may be advanced within it.
+    fn grain(&mut self, _peer: Rank) -> Option<Grain> {
         None
     }
 

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use slab::Slab;
-use weft_fabrics::{Rank, Region};
+use weft_fabrics::Rank;
 
 use super::{Envelope, PATTERNS, Pattern};
 use crate::Request;
@@ -29,7 +29,7 @@ pub enum Body {
     /// The same, for an offer that the engine has taken up to unblock its sender.
     Absorbed(u32),
     /// The bytes are still with the sender.
-    Offer(Option<Region>),
+    Offer(crate::protocol::Source),
 }
 
 const NONE: u32 = u32::MAX;

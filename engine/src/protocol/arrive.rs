@@ -202,7 +202,7 @@ impl Protocol {
                 self.match_eager(index, peer, envelope, len, sender);
                 self.expect(index, peer, len);
             } else {
-                self.match_offer(index, peer, envelope, len, sender?, terms.region());
+                self.match_offer(index, peer, envelope, len, sender?, terms.source());
             }
             return Some(true);
         }
@@ -212,7 +212,7 @@ impl Protocol {
             self.peers.get(peer).inflow = Some(holder);
             Body::Eager(holder.index())
         } else {
-            sender.map(|_| Body::Offer(terms.region()))?
+            sender.map(|_| Body::Offer(terms.source()))?
         };
         let key = self.unexpected.push(Arrival { envelope, peer, len, sender, body });
         if !eager && terms.has(wire::ABSORBABLE) {
@@ -228,7 +228,11 @@ impl Protocol {
             return None;
         }
         let exposed = self.requests.transit(local).region.is_some();
-        let way = pull.terms.region().filter(|_| exposed).map_or(Way::Packets, Way::Write);
+        let way = match pull.terms.region() {
+            Some(remote) if exposed => Way::Write(remote),
+            Some(remote) => Way::Gather { remote, from: offset },
+            None => Way::Packets,
+        };
         let flow = Flow { way, local, remote: u32::try_from(pull.receive).ok()?, offset, end };
         self.peers.engage(peer).flows.push_back(flow);
         Some(())

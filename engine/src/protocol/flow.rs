@@ -2,9 +2,9 @@
 
 use weft_fabrics::{Access, Label, Limits, Network, PACKET_HEADER, Post, Rank, Region, Token, Transfer};
 
-use super::Protocol;
 use super::peer::{Flow, Reply, Way};
 use super::wire::{self, Header, Pull, Terms};
+use super::{Protocol, Source, pieces};
 use crate::Request;
 
 /// How much goes to one peer between polls, so that traffic in the other direction keeps moving.
@@ -34,19 +34,23 @@ impl Protocol {
     }
 
     /// Divides a matched offer between this rank's read and the sender's write or packets.
-    fn accept(
-        &mut self,
-        network: &mut Network,
-        rank: Rank,
-        receive: u32,
-        send: Request,
-        source: Option<Region>,
-    ) {
+    fn accept(&mut self, network: &mut Network, rank: Rank, receive: u32, send: Request, source: Source) {
         let view = self.requests.view(receive);
         let len = view.span.len;
         let fabric = network.fabric(rank);
+        let by_runs = match source {
+            Source::WritesPieces => Some(Way::Invite),
+            Source::Exposed(remote) if view.whole().is_none() => Some(Way::Scatter { remote, from: 0 }),
+            _ => None,
+        };
+        if let Some(way) = by_runs
+            && fabric.grain(rank).is_some_and(|grain| pieces::suits(view, grain))
+        {
+            let flow = Flow { way, local: receive, remote: send.to_bits(), offset: 0, end: len };
+            return self.peers.get(rank).flows.push_back(flow);
+        }
         let mut direct = None;
-        if let (Some(source), Some(memory)) = (source, view.whole())
+        if let (Source::Exposed(source), Some(memory)) = (source, view.whole())
             // SAFETY: the buffer lasts until the receive completes, which retires the region.
             && let Some(target) = unsafe { fabric.expose(rank, memory, Access::Target) }
         {
@@ -100,6 +104,9 @@ impl Protocol {
             let moved = match flow.way {
                 Way::Packets => self.post_packets(network, rank, limits, &mut flow, budget),
                 Way::Read(remote) | Way::Write(remote) => self.post_direct(network, rank, &mut flow, remote),
+                Way::Gather { .. } | Way::Scatter { .. } | Way::Invite => {
+                    self.post_piece(network, rank, &mut flow)
+                }
             };
             if flow.offset < flow.end {
                 self.peers.get(rank).flows.push_front(flow);
@@ -185,11 +192,11 @@ impl Protocol {
         true
     }
 
-    fn next_token(&self) -> Token {
+    pub(super) fn next_token(&self) -> Token {
         self.in_flight.vacant_key() as Token
     }
 
-    fn track(&mut self, rank: Rank, flow: Flow, post: Post) {
+    pub(super) fn track(&mut self, rank: Rank, flow: Flow, post: Post) {
         match post {
             Post::Posted => _ = self.in_flight.insert((rank, flow)),
             _ => self.finish_flow(rank, flow),
@@ -201,11 +208,12 @@ impl Protocol {
         let note = |kind| Reply::Note(Header::new(kind, Request::from_bits(flow.remote), len));
         match flow.way {
             Way::Packets => self.count_sent(flow.local, len),
-            Way::Write(_) => {
+            Way::Write(_) | Way::Gather { .. } => {
                 self.peers.reply(rank, note(wire::WRITTEN));
                 self.count_sent(flow.local, len);
             }
-            Way::Read(_) => {
+            Way::Invite => unreachable!("an invitation is a reply, and never in flight"),
+            Way::Read(_) | Way::Scatter { .. } => {
                 self.peers.reply(rank, note(wire::TAKEN));
                 self.count_received(flow.local, len);
             }

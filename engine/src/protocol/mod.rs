@@ -10,6 +10,7 @@ mod cancel;
 mod flow;
 pub mod gauges;
 mod peer;
+mod pieces;
 mod receive;
 mod send;
 mod windows;
@@ -22,6 +23,8 @@ use weft_fabrics::{Fault, Network, Rank, Region};
 
 use self::peer::Flow;
 pub(crate) use self::peer::Peers;
+use self::pieces::Pieces;
+pub(crate) use self::pieces::Source;
 pub(crate) use self::wire::TINY_MESSAGE;
 use crate::matching::{Posted, Unexpected};
 use crate::request::Requests;
@@ -55,6 +58,7 @@ pub(crate) struct Protocol {
     pub buffered: usize,
     /// Flows that a fabric is moving, by token.
     in_flight: Slab<(Rank, Flow)>,
+    pieces: Pieces,
     /// Regions to conceal before the call that finished with them returns.
     retired: Vec<(Rank, Region)>,
     pub sent_since_poll: bool,
@@ -75,6 +79,7 @@ impl Protocol {
             buffer_room: 0,
             buffered: 0,
             in_flight: Slab::new(),
+            pieces: Pieces::default(),
             retired: Vec::new(),
             sent_since_poll: false,
             fault: None,
@@ -131,7 +136,7 @@ impl Protocol {
     /// Ends the exposure of a request's buffer, if there is one.
     fn retire(&mut self, index: u32) {
         let transit = self.requests.transit(index);
-        if let Some(region) = transit.region.take() {
+        for region in transit.region.take().into_iter().chain(self.pieces.remove(index)) {
             self.peers.engage(transit.peer);
             self.retired.push((transit.peer, region));
         }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use weft_fabrics::{Fault, Limits, Network, PACKET_HEADER, Rank, Region};
 
+use super::Source;
 use super::wire::{self, Header, Pull};
 use crate::{Envelope, Request};
 
@@ -29,6 +30,17 @@ pub enum Way {
     Write(Region),
     /// Straight from the peer's source.
     Read(Region),
+    /// Run by run, to or from the peer's region, which starts at the message's byte `from`.
+    Gather {
+        remote: Region,
+        from: usize,
+    },
+    Scatter {
+        remote: Region,
+        from: usize,
+    },
+    /// Run by run, each pulled into this rank's region.
+    Invite,
 }
 
 /// Work whose order decides how messages match.
@@ -49,7 +61,7 @@ pub enum Reply {
     Accept {
         receive: u32,
         send: Request,
-        source: Option<Region>,
+        source: Source,
     },
 }
 

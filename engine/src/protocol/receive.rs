@@ -1,10 +1,10 @@
 //! Posting receives, and joining a receive to its message.
 
-use weft_fabrics::{Network, Rank, Region};
+use weft_fabrics::{Network, Rank};
 
-use super::Protocol;
 use super::peer::{OVERHEAD, Reply};
 use super::wire::{self, Header};
+use super::{Protocol, Source};
 use crate::buffer::View;
 use crate::matching::{Arrival, Body};
 use crate::request::{State, Transit};
@@ -216,7 +216,7 @@ impl Protocol {
         envelope: Envelope,
         len: usize,
         send: Request,
-        source: Option<Region>,
+        source: Source,
     ) {
         let wanted = self.fit(receive, envelope, len);
         if wanted < len || len == 0 {

@@ -4,7 +4,7 @@ use weft_fabrics::{Access, Limits, Network, Rank};
 
 use super::peer::{Flow, OVERHEAD, Outgoing, Way, longest_single};
 use super::wire::{self, Announcement, Header, Terms};
-use super::{Mode, Protocol};
+use super::{Mode, Protocol, pieces};
 use crate::buffer::Spare;
 use crate::request::{State, Transit};
 use crate::{Buffer, Class, Envelope, Error, Request, Result, Status};
@@ -177,6 +177,9 @@ impl Protocol {
             return sent;
         }
 
+        let grain = if len > limits.eager { network.fabric(rank).grain(rank) } else { None };
+        let memory = memory.filter(|_| grain.is_none_or(|grain| len <= grain.piece));
+        let in_pieces = memory.is_none() && grain.is_some_and(|grain| pieces::suits(view, grain));
         let header = Header::new(wire::ANNOUNCE, self.requests.handle(index), len);
         let transit = self.requests.transit(index);
         if let (Some(memory), None, true) = (memory, transit.region, len > limits.eager) {
@@ -186,6 +189,7 @@ impl Protocol {
         let flag = |flag, set| if set { flag } else { 0 };
         let flags = flag(wire::EAGER, eager)
             | flag(wire::AWAITS_MATCH, awaits_match)
+            | flag(wire::IN_PIECES, in_pieces)
             | flag(wire::ABSORBABLE, mode == Mode::Standard);
         let has_body = eager && len > 0;
         if !wire::send(

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use bytemuck::{Pod, Zeroable};
 use weft_fabrics::{Network, PACKET_HEADER, Rank, Region};
 
+use super::Source;
 use crate::buffer::{SHORTEST_HANDED_OVER, View};
 use crate::{Envelope, Request};
 
@@ -46,6 +47,8 @@ pub const AWAITS_MATCH: u64 = 2;
 pub const ABSORBABLE: u64 = 4;
 /// The packet's region is valid.
 pub const EXPOSED: u64 = 8;
+/// The sender exposes its memory as it is pulled. Each [`Pull`]'s region then starts at its first byte.
+pub const IN_PIECES: u64 = 16;
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -83,6 +86,11 @@ impl Terms {
 
     pub fn has(&self, flag: u64) -> bool {
         self.flags & flag != 0
+    }
+
+    pub fn source(&self) -> Source {
+        self.region()
+            .map_or(if self.has(IN_PIECES) { Source::WritesPieces } else { Source::Nothing }, Source::Exposed)
     }
 
     pub fn region(&self) -> Option<Region> {

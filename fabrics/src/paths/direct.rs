@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use super::Paths;
 use super::peer::Stage;
-use crate::{Access, Fabric, Fault, Label, Limits, Post, Rank, Region, Sink, Token, Transfer};
+use crate::{Access, Fabric, Fault, Grain, Label, Limits, Post, Rank, Region, Sink, Token, Transfer};
 
 const STAMP_SHIFT: u32 = 56;
 
@@ -92,6 +92,10 @@ impl Fabric for Paths {
             return None;
         }
         Some(Region { address: region.address | stamp, ..region })
+    }
+
+    fn grain(&mut self, rank: Rank) -> Option<Grain> {
+        self.current(rank).grain(rank)
     }
 
     fn conceal(&mut self, region: Region) {

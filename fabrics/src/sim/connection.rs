@@ -217,10 +217,12 @@ impl State {
 
     fn copy(&mut self, fabric: usize, &Copy { from, to, transfer: Transfer { offset, len, .. } }: &Copy) {
         for (region, needed) in [(from, Access::Source), (to, Access::Target)] {
-            let &(owner, access, room) =
+            let &(owner, access, ref room) =
                 self.exposed.get(&region.key).expect("a transfer uses concealed memory");
             assert_eq!(owner, fabric, "a transfer uses another fabric's key");
-            assert!(access == needed && offset + len <= room, "a transfer oversteps its region");
+            let start = region.address as usize + offset;
+            let is_inside = room.start <= start && start + len <= room.end;
+            assert!(access == needed && is_inside, "a transfer oversteps its region");
         }
         // SAFETY: both regions are exposed, in this process, and cover the range.
         unsafe { copy_within_process(from, to, offset, len) };

@@ -6,7 +6,8 @@ use std::ptr::NonNull;
 use super::connection::{Copy, Item};
 use super::{Sim, State, pair};
 use crate::{
-    Access, Fabric, Fault, Footprint, Label, Limits, PACKET_HEADER, Post, Rank, Region, Sink, Token, Transfer,
+    Access, Fabric, Fault, Footprint, Grain, Label, Limits, PACKET_HEADER, Post, Rank, Region, Sink, Token,
+    Transfer,
 };
 
 pub struct Endpoint {
@@ -118,9 +119,14 @@ impl Fabric for Endpoint {
         let state = &mut *self.sim.state();
         (!state.chance(|weather| weather.refusal)).then(|| {
             state.keys += 1;
-            state.exposed.insert(state.keys, (self.fabric, access, memory.len()));
+            let start = memory.addr().get();
+            state.exposed.insert(state.keys, (self.fabric, access, start..start + memory.len()));
             Region { address: memory.cast::<u8>().expose_provenance().get() as u64, key: state.keys }
         })
+    }
+
+    fn grain(&mut self, _peer: Rank) -> Option<Grain> {
+        self.sim.state().weather.grain
     }
 
     fn conceal(&mut self, region: Region) {

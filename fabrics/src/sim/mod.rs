@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::connection::Connection;
 use self::endpoint::Endpoint;
 use crate::paths::{Paths, World};
-use crate::{Access, Fabric, Fault, Footprint, Limits, Network, Rank, Token};
+use crate::{Access, Fabric, Fault, Footprint, Grain, Limits, Network, Rank, Token};
 
 /// How the network behaves. Chances are out of 100.
 #[derive(Debug, Clone, Copy)]
@@ -23,6 +23,7 @@ pub struct Weather {
     pub delay: u8,
     /// The chance that memory cannot be exposed or moved directly.
     pub refusal: u8,
+    pub grain: Option<Grain>,
 }
 
 impl Weather {
@@ -32,6 +33,7 @@ impl Weather {
         retry: 0,
         delay: 0,
         refusal: 0,
+        grain: None,
     };
 
     /// Small limits, so that short messages reach every protocol.
@@ -46,6 +48,7 @@ impl Weather {
             retry: random.u8(..50),
             delay: random.u8(..70),
             refusal: [0, 30, 100][random.usize(..3)],
+            grain: random.bool().then(|| Grain { piece: random.usize(1000..10_000), run: 500 }),
         }
     }
 }
@@ -103,8 +106,8 @@ struct State {
     /// The newest connection of each pair, and the outages, by fabric, lower rank and higher rank.
     newest: BTreeMap<(usize, Rank, Rank), u64>,
     outages: BTreeMap<(usize, Rank, Rank), Outage>,
-    /// Each region's fabric, access and length.
-    exposed: BTreeMap<u64, (usize, Access, usize)>,
+    /// Each region's fabric, access and addresses.
+    exposed: BTreeMap<u64, (usize, Access, std::ops::Range<usize>)>,
     keys: u64,
     now: Duration,
     warnings: Vec<String>,

@@ -43,8 +43,8 @@ use crate::greeting;
 use crate::parcel::Pace;
 use crate::watcher::Watcher;
 use crate::{
-    Access, Event, Fabric, Fault, Footprint, Job, Limits, PACKET_HEADER, Post, Rank, Region, Sink, Transfer,
-    registration, vendor,
+    Access, Event, Fabric, Fault, Footprint, Grain, Job, Limits, PACKET_HEADER, Post, Rank, Region, Sink,
+    Transfer, registration, vendor,
 };
 
 const PACKET: usize = (8 << 10) + PACKET_HEADER;
@@ -288,6 +288,10 @@ impl Fabric for Verbs {
     unsafe fn expose(&mut self, _peer: Rank, memory: NonNull<[u8]>, access: Access) -> Option<Region> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.exposures.add(&self.rails, memory, access) }
+    }
+
+    fn grain(&mut self, _peer: Rank) -> Option<Grain> {
+        Some(Grain::RDMA)
     }
 
     fn conceal(&mut self, region: Region) {
