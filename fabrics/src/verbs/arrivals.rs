@@ -187,17 +187,19 @@ impl Verbs {
         let link = self.links.get(id)?;
         match kind {
             CREDITS => {}
+            GRANT if link.said_goodbye.is_some() => {}
             GRANT => link.grant = Some(bytemuck::try_pod_read_unaligned(contents).ok()?),
             WITHDRAW => {
                 link.grant = None;
-                link.notes.extend((!link.heard_goodbye).then_some(WITHDRAWN));
+                link.notes.push_back(WITHDRAWN);
             }
-            WITHDRAWN => {
-                self.rails[link.rail()].spare_rings.push(link.ring.take()?.area);
+            WITHDRAWN | GOODBYE => {
+                let rail = &mut self.rails[link.rail()];
+                rail.spare_rings.extend(link.ring.take().map(|ring| ring.area));
                 link.heat.0 = 0;
+                link.heard_goodbye |= kind == GOODBYE;
                 self.polled.retain(|&other| other != id);
             }
-            GOODBYE => link.heard_goodbye = true,
             _ => return None,
         }
         Some(())
@@ -205,7 +207,7 @@ impl Verbs {
 
     #[cold]
     fn offer_ring(&mut self, id: LinkId) {
-        let Some(link) = self.links.get(id).filter(|link| link.ring.is_none() && !self.closing) else {
+        let Some(link) = self.links.get(id).filter(|link| link.ring.is_none() && !link.heard_goodbye) else {
             return;
         };
         if self.polled.len() == ring::RINGS {
@@ -222,11 +224,10 @@ impl Verbs {
         self.sleeps = self.sleeps.wrapping_add(1);
         self.withdraw_if(|_| true);
         self.polled.iter().all(|&id| {
-            let Some(Link { ring: Some(ring), window, heard_goodbye, .. }) = self.links.get(id) else {
+            let Some(Link { ring: Some(ring), window, .. }) = self.links.get(id) else {
                 return true;
             };
-            let has_waited =
-                *heard_goodbye || ring.withdrawn.is_some_and(|when| when.elapsed() >= WITHDRAWAL_WAIT);
+            let has_waited = ring.withdrawn.is_some_and(|when| when.elapsed() >= WITHDRAWAL_WAIT);
             // SAFETY: the bytes are not used.
             has_waited && unsafe { ring.peek(window.taken) }.is_none()
         })
@@ -241,13 +242,12 @@ impl Verbs {
 
     fn withdraw_if(&mut self, mut is_unwanted: impl FnMut(&mut Ring) -> bool) {
         for id in self.polled.clone() {
-            if let Some(Link { ring: Some(ring), notes, heard_goodbye: false, .. }) = self.links.get(id)
+            if let Some(Link { ring: Some(ring), notes, .. }) = self.links.get(id)
                 && ring.withdrawn.is_none()
                 && is_unwanted(ring)
             {
                 ring.withdrawn = Some(Instant::now());
-                // A peer that has had a goodbye may be gone, and its own goodbye does as well as an answer.
-                notes.extend((!self.closing).then_some(WITHDRAW));
+                notes.push_back(WITHDRAW);
                 self.catch_up(id);
             }
         }

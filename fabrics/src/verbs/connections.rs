@@ -132,7 +132,7 @@ impl Verbs {
                 self.next_greeting = Some(self.next_greeting.map_or(due, |next| next.min(due)));
             }
         }
-        // One that is due already waits for room, and the completion that makes room brings a poll.
+        // One that is due already waits for room.
         if let Some(next) = self.next_greeting {
             self.job.alarm.within(next.saturating_duration_since(now).max(Duration::from_millis(1)));
         }

@@ -28,6 +28,7 @@ pub const GRANT: u8 = 3;
 pub const WITHDRAW: u8 = 4;
 /// Follows the last write to a ring.
 pub const WITHDRAWN: u8 = 5;
+/// Also follows the last write to a ring.
 pub const GOODBYE: u8 = 6;
 
 /// A longer packet gains nothing from waiting for company.
@@ -64,7 +65,7 @@ pub struct Link {
     pub copies: Copies,
     /// The kinds of the notes that wait for room.
     pub notes: VecDeque<u8>,
-    said_goodbye: Option<Instant>,
+    pub said_goodbye: Option<Instant>,
     /// The [`Sends::mark`] of the first goodbye. Notes after it may find the peer gone.
     goodbye_mark: Option<u64>,
     pub heard_goodbye: bool,
@@ -173,7 +174,7 @@ impl Link {
     /// Whether something waits for [`Link::catch_up`], or for its failure to be noticed.
     #[inline(always)]
     pub fn is_behind(&self) -> bool {
-        self.owes_credits()
+        self.window.is_in_debt()
             || self.filling.is_some()
             || !self.notes.is_empty()
             || self.copies.is_waiting()
@@ -184,8 +185,11 @@ impl Link {
     pub fn catch_up(&mut self, rail: &mut Rail) {
         self.post_held(rail);
         while let Some(slot) = self.sends.next_slot(rail)
-            && let Some(kind) = self.notes.pop_front().or(self.owes_credits().then_some(CREDITS))
+            && let Some(kind) = self.notes.pop_front().or(self.window.is_in_debt().then_some(CREDITS))
         {
+            if kind == GRANT && self.ring.is_none() {
+                continue;
+            }
             let grant = self.ring.as_ref().filter(|_| kind == GRANT).map(Ring::grant);
             let contents = grant.as_ref().map_or(&[][..], bytemuck::bytes_of);
             let start = rail.send_slots.at(slot as usize);
@@ -215,6 +219,7 @@ impl Link {
             && !self.notes.contains(&GOODBYE)
         {
             self.said_goodbye = Some(Instant::now());
+            self.grant = None;
             self.notes.push_back(GOODBYE);
         }
         false
@@ -226,11 +231,6 @@ impl Link {
             self.sends.free_slot(rail, slot);
         }
         self.sends.end(rail);
-    }
-
-    #[inline(always)]
-    fn owes_credits(&self) -> bool {
-        self.window.is_in_debt() && !self.heard_goodbye
     }
 
     /// Posts a parcel that has its place in the queue. Returns whether the device took it.

@@ -107,7 +107,6 @@ pub fn open_with(job: &Job, tuning: &Tuning) -> Result<Box<dyn Fabric>, Fault> {
         events: Vec::new(),
         polls: 0,
         sleeps: 0,
-        closing: false,
     }))
 }
 
@@ -158,7 +157,6 @@ struct Verbs {
     events: Vec<(Rank, Event)>,
     polls: u32,
     sleeps: u32,
-    closing: bool,
 }
 
 impl Verbs {
@@ -352,7 +350,6 @@ impl Fabric for Verbs {
     }
 
     fn close(&mut self) -> bool {
-        self.closing = true;
         let mut closed = true;
         for id in self.links.ids().into_iter().filter(|id| !id.is_extra()) {
             closed &= self.links.get(id).is_none_or(|link| link.close());

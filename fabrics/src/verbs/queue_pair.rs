@@ -106,6 +106,12 @@ impl QueuePair {
     pub fn end(self, rail: &mut Rail) {
         _ = self.enter(rail, IBV_QPS_ERR, &mut blank(), Mask(0));
         while rail.completions.take() {}
+        // The next queue pair may get the same number.
+        rail.completions
+            .taken
+            .iter_mut()
+            .filter(|it| it.qp_num == self.number)
+            .for_each(|it| it.qp_num = u32::MAX);
     }
 
     pub fn is(&self, queue: *mut ibv_qp) -> bool {
