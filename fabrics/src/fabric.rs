@@ -191,6 +191,11 @@ pub trait Fabric: Send {
     /// should that one answer retry, the packet still leaves by the next poll or within 1 ms.
     fn commit(&mut self, peer: Rank, len: usize, more: bool);
 
+    /// Reserves, fills and commits in one call. Returns `false` to retry.
+    fn send_copy(&mut self, peer: Rank, packet: &[u8], more: bool) -> bool {
+        send_through_slot(self, peer, packet, more)
+    }
+
     /// Sends `data` straight from the caller's memory, in order with packets.
     ///
     /// # Safety
@@ -251,4 +256,19 @@ pub trait Fabric: Send {
     /// Steps towards closing, between polls, until it returns `true`: all that was posted has reached its
     /// peer. Every rank is past its last receive or about to be, so a peer that leaves is no fault.
     fn close(&mut self) -> bool;
+}
+
+/// What [`Fabric::send_copy`] does where a fabric has no shorter way.
+#[inline(never)]
+pub(crate) fn send_through_slot(
+    fabric: &mut (impl Fabric + ?Sized),
+    peer: Rank,
+    packet: &[u8],
+    more: bool,
+) -> bool {
+    let Some(slot) = fabric.reserve(peer, packet.len()) else { return false };
+    // SAFETY: the fabric lends as many bytes as were asked for.
+    unsafe { slot.as_ptr().copy_from_nonoverlapping(packet.as_ptr(), packet.len()) };
+    fabric.commit(peer, packet.len(), more);
+    true
 }

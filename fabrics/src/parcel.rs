@@ -64,8 +64,7 @@ impl Parcel {
     #[inline(always)]
     pub fn seal(self, window: &mut Window, kind: u8) -> usize {
         let len = self.len + size_of::<Trailer>();
-        let (sequence, credits) = (window.sent, std::mem::take(&mut window.owed));
-        let trailer = Trailer { len: len as u16, first: self.first as u16, sequence, credits, kind };
+        let trailer = window.trailer(len, self.first, kind);
         // SAFETY: there is always room for the trailer.
         unsafe { self.start.add(self.len).cast().write(trailer) };
         len
@@ -118,6 +117,20 @@ impl Window {
     #[inline(always)]
     pub fn has_credit(&self) -> bool {
         self.credits > 0
+    }
+
+    /// The end of a parcel whose one packet lies elsewhere. Returns a word for its padding, its trailer, and
+    /// its length.
+    #[inline(always)]
+    pub fn tail_for(&mut self, packet: usize, kind: u8) -> ([u64; 2], usize) {
+        let len = padded(packet) + size_of::<Trailer>();
+        ([0, bytemuck::cast(self.trailer(len, packet, kind))], len)
+    }
+
+    #[inline(always)]
+    fn trailer(&mut self, len: usize, first: usize, kind: u8) -> Trailer {
+        let (sequence, credits) = (self.sent, std::mem::take(&mut self.owed));
+        Trailer { len: len as u16, first: first as u16, sequence, credits, kind }
     }
 
     /// Counts a parcel of packets that has just been sealed.
@@ -176,6 +189,12 @@ impl Pace {
         self.sends = if self.polls == polls { self.sends.saturating_add(1) } else { 1 };
         self.polls = polls;
         self.sends <= Self::FREE_SENDS
+    }
+
+    /// As [`Pace::is_early`], but counts only a send that is.
+    #[inline(always)]
+    pub fn count_if_early(&mut self, polls: u32) -> bool {
+        (self.polls != polls || self.sends < Self::FREE_SENDS) && self.is_early(polls)
     }
 
     /// Calls `post`, or returns `false` if the packet is better held.

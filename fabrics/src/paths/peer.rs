@@ -215,6 +215,11 @@ impl Peers {
         self.by_rank[rank as usize].get_or_insert_with(|| meet(rank, self.ways, &mut self.known))
     }
 
+    #[inline(always)]
+    pub fn if_known(&mut self, rank: Rank) -> Option<&mut Peer> {
+        self.by_rank.get_mut(rank as usize)?.as_deref_mut()
+    }
+
     /// The peer, listed for the next poll.
     pub fn stir(&mut self, rank: Rank) -> &mut Peer {
         if !std::mem::replace(&mut self.get(rank).restless, true) {

@@ -22,8 +22,8 @@ const ACK_IN_PASSING: usize = 16 << 10;
 impl Paths {
     #[inline(always)]
     pub fn slot(&mut self, rank: Rank, len: usize) -> Option<NonNull<u8>> {
-        let peer = self.peers.get(rank);
-        if len <= peer.express
+        if let Some(peer) = self.peers.if_known(rank)
+            && len <= peer.express
             && let Some(slot) = peer.journal.slot(len)
         {
             return Some(slot);
@@ -34,10 +34,10 @@ impl Paths {
     /// Sends the packet that has just been written to the slot.
     #[inline(always)]
     pub fn send(&mut self, rank: Rank, len: usize, more: bool) {
-        let peer = self.peers.get(rank);
+        let peer = self.peers.if_known(rank).expect("a slot was lent");
         // SAFETY: the journal has just taken in that many bytes.
         let packet = unsafe { NonNull::slice_from_raw_parts(peer.journal.keep(len), len).as_ref() };
-        if len > peer.express || !post(&mut *self.carriers[peer.current].fabric, rank, packet, more) {
+        if len > peer.express || !self.carriers[peer.current].fabric.send_copy(rank, packet, more) {
             self.fall_behind(rank, len);
         }
     }
@@ -111,7 +111,7 @@ impl Paths {
         let peer = self.peers.get(rank);
         let fabric = &mut *self.carriers[peer.current].fabric;
         if peer.inflow.due >= ACK_IN_PASSING
-            && post(fabric, rank, &Note::Ack(peer.inflow.delivered).encode(), true)
+            && fabric.send_copy(rank, &Note::Ack(peer.inflow.delivered).encode(), true)
         {
             peer.receipt();
         }
@@ -137,7 +137,7 @@ impl Paths {
         let mut moved = false;
         loop {
             if let Some(packet) = peer.queue.front() {
-                if !post(fabric, rank, packet, peer.queue.len() > 1) {
+                if !fabric.send_copy(rank, packet, peer.queue.len() > 1) {
                     return moved;
                 }
                 peer.queue.pop_front();
@@ -176,15 +176,6 @@ fn longest_packet(peer: &Peer) -> usize {
     peer.ways[peer.current].limits.map_or(0, |limits| limits.packet)
 }
 
-#[inline(always)]
-fn post(fabric: &mut dyn Fabric, rank: Rank, packet: &[u8], more: bool) -> bool {
-    let Some(slot) = fabric.reserve(rank, packet.len()) else { return false };
-    // SAFETY: the fabric lends as many bytes as were asked for.
-    unsafe { slot.as_ptr().copy_from_nonoverlapping(packet.as_ptr(), packet.len()) };
-    fabric.commit(rank, packet.len(), more);
-    true
-}
-
 /// Posts or queues the journal's next record, in a form that any fabric carries. Returns `false` to retry.
 fn replay(peer: &mut Peer, fabric: &mut dyn Fabric, rank: Rank) -> bool {
     if peer.sent < peer.journal.start() {
@@ -199,7 +190,7 @@ fn replay(peer: &mut Peer, fabric: &mut dyn Fabric, rank: Rank) -> bool {
             if packet.len() > longest {
                 let heading = Note::Part(packet.len() as u64);
                 peer.queue.extend(packet.chunks(longest).flat_map(|part| [heading.encode(), part.into()]));
-            } else if !post(fabric, rank, packet, next < peer.journal.end()) {
+            } else if !fabric.send_copy(rank, packet, next < peer.journal.end()) {
                 return false;
             }
             peer.sent = next;

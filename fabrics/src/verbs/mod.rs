@@ -283,6 +283,17 @@ impl Fabric for Verbs {
         }
     }
 
+    fn send_copy(&mut self, peer: Rank, packet: &[u8], more: bool) -> bool {
+        let id = LinkId::main(peer);
+        let link = self.links.get(id).filter(|_| !more);
+        match link.and_then(|link| link.post_alone(&mut self.rails[link.rail()], packet, self.polls)) {
+            Some(true) => {}
+            Some(false) => self.attend_soon(id),
+            None => return crate::fabric::send_through_slot(self, peer, packet, more),
+        }
+        true
+    }
+
     unsafe fn expose(&mut self, _peer: Rank, memory: NonNull<[u8]>, access: Access) -> Option<Region> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.exposures.add(&self.rails, memory, access) }

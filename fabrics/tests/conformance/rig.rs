@@ -138,6 +138,10 @@ impl Node {
     }
 
     pub fn try_send(&mut self, peer: Rank, bytes: &[u8], more: bool) -> bool {
+        // Lengths vary, so both ways of sending get their share.
+        if !bytes.len().is_multiple_of(3) {
+            return self.reach(peer) && self.fabric.send_copy(peer, bytes, more);
+        }
         let Some(slot) = self.reach(peer).then(|| self.fabric.reserve(peer, bytes.len())).flatten() else {
             return false;
         };
