@@ -15,6 +15,8 @@ fn lossy(job: Job) -> Job {
     let script = r#"trap 'tc qdisc del dev veth0 root; tc qdisc del dev veth1 root' EXIT
         for end in 0 1; do tc qdisc add dev veth$end root netem loss 2%; done
         "$@"; tc -s qdisc show | grep -q 'dropped [1-9]'"#;
+    // On a slow machine, ranks that may choose can end up on one device, which has no cable to lose packets on.
+    let job = job.ranks_under(["sh", "-c", r#"exec env "WEFT_VERBS_DEVICES=rxe$PMI_RANK" "$@""#, "sh"]);
     // Soft-RoCE finds many losses only by its timeout.
     under(script, job.env("WEFT_VERBS_TIMEOUT", "60ms"))
 }
@@ -60,5 +62,5 @@ fn budgets_and_benchmarks() {
     print!("{}", runs[4].stdout);
     let [sound @ .., cut] = &runs[..] else { unreachable!() };
     sound[..3].iter().chain([cut]).for_each(ran_every_benchmark);
-    assert!(cut.stderr.contains("the port went down") && cut.stderr.contains("tcp"), "{cut}");
+    assert!(cut.stderr.contains("lost its verbs connection to rank"), "{cut}");
 }
