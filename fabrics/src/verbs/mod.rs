@@ -49,7 +49,7 @@ use crate::{
 
 const PACKET: usize = (8 << 10) + PACKET_HEADER;
 /// Up to the eager limit, copying at both ends takes less time than asking the receiver first.
-const LIMITS: Limits = Limits { packet: PACKET, eager: 32 << 10, stream: usize::MAX, slice: PACKET };
+const LIMITS: Limits = Limits { packet: PACKET, eager: 16 << 10, stream: usize::MAX, slice: PACKET };
 
 /// How many polls pass between reads of the device's events, which take a system call.
 const POLLS_PER_CHECK: u32 = 4096;
