@@ -214,7 +214,7 @@ pub fn event_text(event: DAT_EVENT_NUMBER) -> String {
         DAT_CONNECTION_EVENT_DISCONNECTED | DAT_CONNECTION_EVENT_BROKEN => "the connection was closed".into(),
         DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR => "the caller went away".into(),
         DAT_ASYNC_ERROR_EVD_OVERFLOW => "an event queue overflowed".into(),
-        DAT_ASYNC_ERROR_IA_CATASTROPHIC => "the adapter has failed".into(),
+        DAT_ASYNC_ERROR_IA_CATASTROPHIC => "the adapter failed or its port is down".into(),
         _ => format!("event {event:#x}"),
     }
 }
