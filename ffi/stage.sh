@@ -15,7 +15,9 @@ for name in mpi.h mpif.h; do
     "$built/weft-table" $name >"$prefix/include/$name"
 done
 "$built/weft-table" mpi_abi.h >"$prefix/include/mpi_abi/mpi.h"
-"$built/weft-table" mpi.f90 >"$prefix/lib/weft/mpi.f90"
+for name in mpi.f90 mpi-gnu.f90; do
+    "$built/weft-table" $name >"$prefix/lib/weft/$name"
+done
 version=$(sed -n 's/^#define WEFT_VERSION "\(.*\)"$/\1/p' "$prefix/include/mpi.h")
 
 # also FOLDER FILE NAME...: gives a file more names.
@@ -75,7 +77,8 @@ also bin mpifort mpif90 mpif77
 install "$here/wrappers/fortran-flags.sh" "$prefix/lib/weft/fortran-flags"
 
 # For builds that use no wrapper, include/ has the modules of the usual compiler, if there is one.
-rm -rf "$prefix/lib/weft/modules"
-if "$prefix/bin/mpifort" -show >/dev/null 2>&1; then
-    cp "$prefix"/lib/weft/modules/*/*.mod "$prefix/include"
+if folder=$("$prefix/bin/mpifort" -showme:moddir); then
+    cp "$folder"/*.mod "$prefix/include"
+else
+    echo "No Fortran modules are in $prefix/include; mpifort builds them at its first use." >&2
 fi

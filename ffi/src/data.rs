@@ -5,6 +5,7 @@ use crate::argument::{Arg, Handles, Numbers};
 use crate::datatypes::{self, Derived};
 use crate::failure::{Failure, Outcome};
 use crate::registry::Object;
+use crate::section;
 use std::marker::PhantomData;
 use weft::{Buffer, Class, Loan};
 use weft_datatype::Datatype;
@@ -49,10 +50,15 @@ impl<A: Abi> Side<A> {
         };
         // With MPI_BOTTOM, which is null, the datatype holds the address.
         let is_null = || self.base.value.is_null() && datatype.true_lower_bound() == 0;
-        if !is_ordinary(self.base.value) && bytes > 0 && (self.is_in_place() || is_null()) {
-            return Err(refuse_base(self.base));
+        let elements = Elements { base: self.base.value, count, datatype, bytes };
+        if !is_ordinary(self.base.value) && bytes > 0 {
+            if self.is_in_place() || is_null() {
+                return Err(refuse_base(self.base));
+            } else if section::is_imagined(self.base.value) {
+                return section::locate(self.base, elements);
+            }
         }
-        Ok(Elements { base: self.base.value, count, datatype, bytes })
+        Ok(elements)
     }
 
     #[inline(always)]

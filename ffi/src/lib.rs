@@ -22,6 +22,7 @@ mod handlers;
 mod registry;
 mod requests;
 mod runtime;
+pub mod section;
 mod status;
 mod take;
 mod window;

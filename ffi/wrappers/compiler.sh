@@ -51,6 +51,7 @@ for argument; do
     -showme:compile | --showme:compile | -show-compile-info) show "${compile[@]}" ;;
     -showme:link | --showme:link | -show-link-info) show "${link[@]}" ;;
     -showme:incdirs | --showme:incdirs) show "$prefix/@INCLUDE@" ;;
+    -showme:moddir) exec printf '%s\n' "${compile[0]#-I}" ;;
     -showme:libdirs | --showme:libdirs) show "$prefix/lib" ;;
     -showme:version | --showme:version) show Weft @VERSION@ ;;
     -cc=* | -cxx=* | -fc=* | -f77=* | -f90=*) ;;

@@ -8,7 +8,12 @@ version=$(LC_ALL=C "$@" --version 2>&1) || {
     printf 'Weft cannot run the Fortran compiler "%s"; install one, or name it in WEFT_FC\n%s\n' "$*" "$version" >&2
     exit 127
 }
-key=$(cat "$here/mpi.f90" - <<<"$version" | cksum | tr ' ' -)
+gnu=0
+[[ ! $version =~ ^GNU\ Fortran\ \([^\)]*\)\ ([0-9]+) ]] || gnu=${BASH_REMATCH[1]}
+# The library reads the array descriptors of gfortran 12 and later.
+source=$here/mpi.f90
+((gnu < 12)) || source=$here/mpi-gnu.f90
+key=$(cat "$source" - <<<"$version" | cksum | tr ' ' -)
 
 find_home() {
     for home in "$here/modules" "${XDG_CACHE_HOME:-${HOME:-}/.cache}/weft/modules"; do
@@ -24,8 +29,8 @@ if [[ ! -d $home/$key ]]; then
     scratch=$(mktemp -d "$home/new.XXXXXX")
     trap 'rm -rf "$scratch"' EXIT
     [[ $1 != */* ]] || set -- "$(realpath -s "$1")" "${@:2}"
-    log=$(cd "$scratch" && "$@" -c "$here/mpi.f90" 2>&1) || {
-        printf '"%s" cannot build the mpi module:\n%s\n' "$*" "$log" >&2
+    log=$(cd "$scratch" && "$@" -c "$source" 2>&1) || {
+        printf '"%s" cannot build the modules:\n%s\n' "$*" "$log" >&2
         exit 1
     }
     chmod -R a+rX "$scratch"
@@ -35,6 +40,6 @@ fi
 printf '%s\n' "-I$home/$key"
 
 # With mpif.h, one procedure takes buffers of many types, which gfortran refuses from version 10 on.
-if [[ $version =~ ^GNU\ Fortran\ \([^\)]*\)\ [1-9][0-9] ]]; then
+if ((gnu >= 10)); then
     echo -fallow-argument-mismatch
 fi

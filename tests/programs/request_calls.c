@@ -102,4 +102,16 @@ static void buffered_and_probed(void) {
     CHECK(detached == room && size == sizeof room);
 }
 
-TESTS(TEST(families), TEST(nobody), TEST(buffered_and_probed))
+static void a_send_to_oneself_is_cancelled_at_once(void) {
+    MPI_Request request;
+    MPI_Status status;
+    int done, cancelled;
+    MPI_Issend(NULL, 0, MPI_INT, 0, 9, S, &request);
+    MPI_Probe(0, 9, S, &status);
+    MPI_Cancel(&request);
+    MPI_Test(&request, &done, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(done && cancelled);
+}
+
+TESTS(TEST(a_send_to_oneself_is_cancelled_at_once), TEST(families), TEST(nobody), TEST(buffered_and_probed))

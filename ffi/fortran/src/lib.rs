@@ -1,12 +1,14 @@
 //! MPI's Fortran procedures, with MPICH's ABI. Each calls the C function, so a profiling tool for C sees it.
 
 mod convert;
+mod descriptor;
 mod marks;
 
 /// A weak alias must be in the module of the function that it names, so those written by hand are here too.
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 mod exports {
     use crate::convert::*;
+    use crate::descriptor::*;
     use crate::marks::*;
     use std::ffi::c_int;
 
@@ -76,6 +78,16 @@ mod exports {
         ierror: Out,
     ) {
         *ierror = c_int::MIN;
+    }
+
+    #[unsafe(no_mangle)]
+    extern "C" fn handles_equal(left: &c_int, right: &c_int) -> c_int {
+        (left == right).into()
+    }
+
+    #[unsafe(no_mangle)]
+    extern "C" fn handles_differ(left: &c_int, right: &c_int) -> c_int {
+        (left != right).into()
     }
 
     /// Its whole purpose is that the program's compiler cannot see into it.

@@ -15,13 +15,15 @@ macro_rules! common_blocks {
     };
 }
 
-common_blocks!(mpipriv1_ 28, mpipriv2_ 24, mpiprivc_ 2, mpifcmb5_ 4, mpifcmb9_ 4, mpifcmba_ 4);
+common_blocks!(mpipriv1_ 28, mpipriv2_ 24, mpiprivc_ 2, mpifcmb5_ 4, mpifcmb9_ 4, mpifcmba_ 4, mpiweft8_ 40);
 
 unsafe extern "C" {
     safe static MPI_UNWEIGHTED: *mut u8;
     safe static MPI_WEIGHTS_EMPTY: *mut u8;
     static mut MPI_F_STATUS_IGNORE: *mut c_int;
     static mut MPI_F_STATUSES_IGNORE: *mut c_int;
+    static mut MPI_F08_STATUS_IGNORE: *mut c_int;
+    static mut MPI_F08_STATUSES_IGNORE: *mut c_int;
 }
 
 #[inline(always)]
@@ -29,9 +31,11 @@ fn bottom() -> *mut u8 {
     (&raw mut mpipriv1_).cast()
 }
 
+/// One and many, in `mpif.h` and then in `mpi_f08`.
 #[inline(always)]
-fn ignored_statuses() -> [*mut u8; 2] {
-    [bottom().wrapping_add(8), (&raw mut mpipriv2_).cast()]
+fn ignored_statuses() -> [*mut u8; 4] {
+    let typed: *mut u8 = (&raw mut mpiweft8_).cast();
+    [bottom().wrapping_add(8), (&raw mut mpipriv2_).cast(), typed, typed.wrapping_add(20)]
 }
 
 #[inline(always)]
@@ -47,8 +51,11 @@ pub fn choice(buffer: *mut u8) -> *mut u8 {
 /// Programs mix up the two ways to ignore statuses, so either serves.
 #[inline(always)]
 pub fn statuses(statuses: *mut u8) -> *mut u8 {
-    let [one, many] = ignored_statuses();
-    if statuses == one || statuses == many { without_provenance_mut(1) } else { statuses }
+    if ignored_statuses().into_iter().any(|ignored| ignored == statuses) {
+        without_provenance_mut(1)
+    } else {
+        statuses
+    }
 }
 
 pub fn edge_weights(weights: *mut u8) -> *mut u8 {
@@ -65,5 +72,8 @@ static ON_LOAD: extern "C" fn() = tell_c;
 
 extern "C" fn tell_c() {
     // SAFETY: nothing else writes these, and nothing reads them before the library has loaded.
-    unsafe { [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE] = ignored_statuses().map(<*mut u8>::cast) }
+    unsafe {
+        [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE] =
+            ignored_statuses().map(<*mut u8>::cast)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
-use weft_ffi::{Abi, RawStatus};
+use weft_ffi::{Abi, RawStatus, section};
 
 pub struct This;
 
@@ -112,4 +112,20 @@ pub unsafe extern "C" fn MPIR_Dup_fn(
     // SAFETY: the caller's promise.
     unsafe { (*copy, *flag) = (value, 1) };
     0
+}
+
+/// For the Fortran library: see [`section::imagine`].
+///
+/// # Safety
+/// `dimensions` leads to `rank` of them, which describe memory at `base`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weft_fortran_section(
+    slot: usize,
+    base: *mut u8,
+    element: usize,
+    dimensions: *const section::Dimension,
+    rank: usize,
+) -> *mut u8 {
+    // SAFETY: the caller's promise.
+    section::imagine(slot, base, element, unsafe { std::slice::from_raw_parts(dimensions, rank) })
 }

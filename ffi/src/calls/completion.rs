@@ -183,10 +183,14 @@ impl<A: Abi> Calls<A> {
     pub fn cancel(place: Place<A>) -> Outcome {
         let handle = place.get();
         if is_generalised(handle.value) {
-            generalised::cancel(handle)
-        } else {
-            Self::act(handle, Engine::cancel)
+            return generalised::cancel(handle);
         }
+        Self::act(handle, Engine::cancel)?;
+        // Programs expect a send to their own rank to be cancelled at once, and that takes a question and an answer.
+        for _ in 0..2 {
+            runtime::engine()?.test_once(|_| Some(()));
+        }
+        Ok(())
     }
 
     pub fn request_free(place: Place<A>) -> Outcome {

@@ -46,6 +46,9 @@ impl<A: Abi> Calls<A> {
     }
 
     pub fn type_get_name(datatype: Arg<i32>) -> Outcome<Vec<u8>> {
+        if datatype.value == A::DATATYPE_NULL {
+            return Ok("MPI_DATATYPE_NULL".into());
+        }
         Ok(lock(&datatypes::labels::<A>(datatype)?.name).clone())
     }
 

@@ -84,7 +84,7 @@ struct Kind {
 type Kinds = HashMap<&'static str, Kind>;
 
 /// MPI-1's calls that MPI 3 removed.
-const REMOVED: &[&str] = &[
+pub(crate) const REMOVED: &[&str] = &[
     "Address",
     "Errhandler_create",
     "Errhandler_get",

@@ -9,18 +9,18 @@ fn fortran(file: &str) -> Job {
 #[test]
 fn hosts_cloned_from_one_image_run_with_a_real_for_a_tag() {
     let cluster = Cluster::named(&["clone", "clone"]);
-    let run = cluster.spread(fortran("same_name.f").ranks(4)).succeeds();
+    let run = cluster.launch(fortran("same_name.f").ranks(4)).succeeds();
     assert_eq!(run.stdout.matches(" on clone\n").count(), 4, "{run}");
 }
 
 #[test]
 fn sixteen_ranks_on_four_hosts_transpose_through_indexed_types() {
-    Cluster::new(4).spread(fortran("transpose.f90").ranks(16)).succeeds();
+    Cluster::new(4).launch(fortran("transpose.f90").ranks(16)).succeeds();
 }
 
 #[test]
 fn an_invalid_communicator_is_the_one_thing_reported() {
-    let run = Cluster::new(2).spread(fortran("bad_dup.f90").ranks(4)).run();
+    let run = Cluster::new(2).launch(fortran("bad_dup.f90").ranks(4)).run();
     assert_eq!(run.code, Some(1), "{run}");
     assert!(run.stderr.contains("MPI_Comm_dup on rank 3: comm is 0x00000000, but no communicator"), "{run}");
     assert!(run.stderr.contains("bad_dup.f90:10)"), "{run}");

@@ -57,3 +57,8 @@ fn a_missing_compiler_is_named() {
     let run = run(Command::new(prefix().join("bin/mpifort")).args(["-fc=no-such-fortran", "x.f90"]));
     assert!(run.code == Some(127) && run.stderr.contains("\"no-such-fortran\"; install one"), "{run}");
 }
+
+#[test]
+fn mpi_f08_moves_array_sections_in_nonblocking_calls() {
+    Job::of(compile("sections", &[source("sections.F90")], &[])).succeeds_on_each_fabric();
+}

@@ -1,6 +1,6 @@
-//! Writes `mpif.h` and the source of the `mpi` module.
+//! Writes `mpif.h`, and the declarations of procedures.
 
-use super::{Form, LOGICAL, MOST_DIMENSIONS, SIZED, bound};
+use super::{Binding, Form, HANDLES, LOGICAL};
 use crate::model::{Constant, Function, Parameter, constants};
 
 /// Fills in `@CONSTANTS@`. Each line is valid in both fixed and free form.
@@ -9,6 +9,13 @@ pub fn include_file(template: &str) -> String {
 }
 
 fn definition(constant: &Constant) -> Option<String> {
+    let (name, value, kind) =
+        (constant.c_name(), value(constant)?, if constant.c_type == "MPI_Offset" { 8 } else { 4 });
+    Some(format!("      INTEGER(KIND={kind}) {name}\n      PARAMETER ({name}={value})\n"))
+}
+
+/// `None` for a constant that Fortran lacks, or has as a variable.
+pub(super) fn value(constant: &Constant) -> Option<i32> {
     let Constant { name, c_type, value } = constant;
     if c_type.contains('*') || ["F_", "T_"].iter().any(|prefix| name.starts_with(prefix)) {
         return None;
@@ -19,37 +26,27 @@ fn definition(constant: &Constant) -> Option<String> {
     };
     let value = value.unwrap_or_else(|_| panic!("{name} is no integer"));
     // MPICH numbers Fortran's predefined keys one higher, and a Fortran text needs no room for a NUL.
-    let value = match value >> 24 {
+    Some(match value >> 24 {
         0x64 | 0x66 => value + 1,
         _ if name.starts_with("MAX_") => value - 1,
         _ => value,
-    };
-    let (name, kind) = (constant.c_name(), if *c_type == "MPI_Offset" { 8 } else { 4 });
-    Some(format!("      INTEGER(KIND={kind}) {name}\n      PARAMETER ({name}={value})\n"))
+    })
 }
 
-/// The module has all that `mpif.h` has, but its functions have interfaces there.
-pub fn module(include_file: &str) -> String {
-    let shared = include_file.split("! Functions").next().unwrap_or_default();
-    let both = |function: &Function| ["", "P"].map(|prefix| interface(function, prefix)).concat();
-    let interfaces: String = bound().iter().map(both).collect();
-    let shapes = |kind| (0..=MOST_DIMENSIONS).map(move |dimensions| size_of(kind, dimensions));
-    let sizes: String = SIZED.iter().flat_map(shapes).collect();
-    format!(
-        "module mpi\nimplicit none\n{shared}interface\n{interfaces}\
-         subroutine MPI_F_sync_reg(buf)\n{}end subroutine\nend interface\n\
-         interface MPI_Sizeof\n{sizes}end interface\nend module\n",
-        unchecked("buf")
-    )
-}
-
-fn interface(function: &Function, prefix: &str) -> String {
-    let forms: Vec<_> = function.forms().into_iter().filter(|(_, form)| *form != Form::Absent).collect();
+/// The interface body of a function, with `prefix` before its name.
+pub(super) fn interface(function: &Function, prefix: &str, binding: Binding) -> String {
+    let forms: Vec<_> =
+        function.forms(binding).into_iter().filter(|(_, form)| *form != Form::Absent).collect();
     let mut names: Vec<_> = forms.iter().map(|(parameter, _)| keyword(parameter)).collect();
-    let mut body: String = forms.iter().map(|&(parameter, form)| declaration(parameter, form)).collect();
+    let mut body: String =
+        forms.iter().map(|&(parameter, form)| declaration(parameter, form, binding)).collect();
     if function.has_ierror() {
         names.push("ierror");
-        body += "integer :: ierror\n";
+        body += if binding == Binding::Integers {
+            "integer :: ierror\n"
+        } else {
+            "integer, optional :: ierror\n"
+        };
     }
     let (result, unit) = match function.returns.as_deref() {
         None => ("", "subroutine"),
@@ -58,7 +55,11 @@ fn interface(function: &Function, prefix: &str) -> String {
         Some(_) => ("integer ", "function"),
     };
     let names = names.chunks(4).map(|line| line.join(", ")).collect::<Vec<_>>().join(", &\n");
-    format!("{result}{unit} {prefix}{}({names})\n{body}end {unit}\n", function.c_name())
+    let name = format!("{prefix}{}", function.specific_name(binding));
+    // Only to a C function does gfortran pass a component of an array of records without copying it.
+    let linkage =
+        if function.takes_sections(binding) { format!(" &\nbind(c, name='{name}')") } else { String::new() };
+    format!("{result}{unit} {name}( &\n{names}){linkage}\nimport\n{body}end {unit}\n")
 }
 
 /// C avoids the name of an old library function.
@@ -66,10 +67,14 @@ fn keyword(parameter: &Parameter) -> &str {
     if parameter.name == "indx" { "index" } else { &parameter.name }
 }
 
-fn declaration(parameter: &Parameter, form: Form) -> String {
-    let name = keyword(parameter);
+pub(super) fn declaration(parameter: &Parameter, form: Form, binding: Binding) -> String {
+    let (name, has_types) = (keyword(parameter), binding != Binding::Integers);
+    let derived = format!("type({})", parameter.base.replace("F08_status", "Status"));
     let of_type = match form {
         Form::Choice | Form::Untouched => return unchecked(name),
+        Form::Described(_) => return format!("type(*), dimension(..), asynchronous :: {name}\n"),
+        Form::PointerOut if has_types && ["baseptr", "buffer_addr"].contains(&name) => "type(c_ptr)",
+        _ if has_types && (form == Form::Status || HANDLES.contains(&&*parameter.base)) => &derived,
         // It may be an integer or a C pointer.
         Form::PointerOut if name == "baseptr" => return unchecked(name),
         Form::Procedure => "external",
@@ -80,6 +85,14 @@ fn declaration(parameter: &Parameter, form: Form) -> String {
         _ => "integer",
     };
     let shape = match (form, &*parameter.brackets) {
+        (Form::Status, _) if has_types => {
+            if name.ends_with("statuses") {
+                "(*)"
+            } else {
+                ""
+            }
+        }
+        _ if name == "f_status" => "(5)",
         (Form::Status, _) if name.ends_with("statuses") => "(5, *)",
         (Form::Status, _) => "(5)",
         (Form::Text | Form::TextOut, _) | (_, "") => "",
@@ -90,17 +103,9 @@ fn declaration(parameter: &Parameter, form: Form) -> String {
 }
 
 /// An argument of any type and rank, in the words of GNU, of Intel, and of LLVM, NVIDIA and Cray.
-fn unchecked(name: &str) -> String {
+pub(super) fn unchecked(name: &str) -> String {
     format!(
         "real :: {name}(*)\n!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DEC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n\
          !DIR$ IGNORE_TKR {name}\n"
-    )
-}
-
-fn size_of((kind, of_type, _): &(&str, &str, usize), dimensions: usize) -> String {
-    let shape = dimensions.checked_sub(1).map_or(String::new(), |ones| format!("({}*)", "1, ".repeat(ones)));
-    format!(
-        "subroutine mpi_sizeof_{kind}_{dimensions}(x, size, ierror)\n{of_type} :: x{shape}\n\
-         integer :: size, ierror\nend subroutine\n"
     )
 }

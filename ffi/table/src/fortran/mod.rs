@@ -1,11 +1,24 @@
 //! The Fortran bindings: what each C parameter is in Fortran, which its type and its standard name decide.
 
 mod declarations;
+mod modules;
 mod wrappers;
 
-use crate::model::{Argument, Function, Parameter, Role, functions};
-pub use declarations::{include_file, module};
+use crate::model::{Argument, Function, Parameter, REMOVED, Role, functions};
+pub use declarations::include_file;
+pub use modules::modules;
 pub use wrappers::wrappers;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Binding {
+    /// `mpif.h` and `use mpi`.
+    Integers,
+    /// `use mpi_f08`.
+    Types,
+    /// `use mpi_f08`, with descriptors for the buffers of nonblocking calls. For a blocking call, the compiler
+    /// copies a section that has gaps.
+    Sections,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
@@ -15,6 +28,8 @@ enum Form {
     Reference,
     /// A buffer of any type, or a constant such as `MPI_IN_PLACE`.
     Choice,
+    /// The same in a descriptor, with its position among the call's buffers.
+    Described(usize),
     /// A buffer that C replaces with an address, which Fortran could not use.
     Untouched,
     Status,
@@ -52,6 +67,20 @@ const NARROW: &[&str] = &[
     "Type_ub",
 ];
 
+const HANDLES: &[&str] = &[
+    "MPI_Comm",
+    "MPI_Datatype",
+    "MPI_Errhandler",
+    "MPI_File",
+    "MPI_Group",
+    "MPI_Info",
+    "MPI_Message",
+    "MPI_Op",
+    "MPI_Request",
+    "MPI_Session",
+    "MPI_Win",
+];
+
 const LOGICAL: &[&str] =
     &["commute", "flag", "high", "is_set", "is_supported", "periods", "remain_dims", "reorder", "weighted"];
 
@@ -70,19 +99,51 @@ const SIZED: &[(&str, &str, usize)] = &[
 ];
 const MOST_DIMENSIONS: usize = 7;
 
-/// The functions that `mpif.h` and `use mpi` have.
-fn bound() -> Vec<Function> {
-    let only_in_c = |name: &str| {
-        name.starts_with("T_")
-            || ["_c", "_c2f", "_f2c", "f08", "_f082c", "_f082f", "int"].iter().any(|end| name.ends_with(end))
+/// The functions that a binding has.
+fn bound(binding: Binding) -> Vec<Function> {
+    let is_bound = |name: &str| {
+        let ends_in = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
+        let is_old = NARROW.contains(&name)
+            || REMOVED.contains(&name)
+            || ["Attr_delete", "Keyval_free"].contains(&name);
+        let only_in_c = name.starts_with("T_") || ends_in(&["_c2f", "2c", "_c2f08", "_toint", "_fromint"]);
+        !only_in_c
+            && if binding == Binding::Integers { !ends_in(&["_c", "_f082f", "_f2f08"]) } else { !is_old }
     };
-    functions().into_iter().filter(|function| !only_in_c(&function.name)).collect()
+    functions().into_iter().filter(|function| is_bound(&function.name)).collect()
 }
 
 impl Function {
-    fn forms(&self) -> Vec<(&Parameter, Form)> {
+    fn forms(&self, binding: Binding) -> Vec<(&Parameter, Form)> {
         let of = |argument| Argument::forms(argument, NARROW.contains(&&*self.name));
-        self.arguments.iter().flat_map(of).collect()
+        let mut slots = 0..;
+        let in_binding = |(parameter, form)| match form {
+            Form::Choice if self.takes_sections(binding) => {
+                (parameter, slots.next().map_or(form, Form::Described))
+            }
+            Form::Untouched if binding != Binding::Integers => (parameter, Form::PointerOut),
+            _ => (parameter, form),
+        };
+        self.arguments.iter().flat_map(of).map(in_binding).collect()
+    }
+
+    /// Whether it has arrays that are still in use when it returns.
+    fn takes_sections(&self, binding: Binding) -> bool {
+        let has = |test: fn(&Parameter) -> bool| self.parameters().any(test);
+        binding == Binding::Sections
+            && has(|it| it.base == "void")
+            && has(|it| it.base == "MPI_Datatype")
+            && (has(|it| it.base == "MPI_Request" || it.name == "target_count")
+                || self.name.contains("_begin"))
+    }
+
+    fn specific_name(&self, binding: Binding) -> String {
+        let suffix = match binding {
+            Binding::Integers => "",
+            _ if self.takes_sections(binding) => "_f08ts",
+            _ => "_f08",
+        };
+        self.c_name() + suffix
     }
 
     fn has_ierror(&self) -> bool {
@@ -118,7 +179,7 @@ impl Argument {
             ("void", _) => Form::Choice,
             ("char", _) if *constant => Form::Text,
             ("char", _) => Form::TextOut,
-            ("MPI_Status", _) => Form::Status,
+            ("MPI_Status" | "MPI_F08_status", _) => Form::Status,
             ("MPI_File", _) if *stars == 0 => Form::File,
             ("MPI_File", _) => Form::FilePlace,
             ("MPI_Aint", _) if narrow && array => Form::NarrowArray,

@@ -1,14 +1,48 @@
 //! Writes the Rust of `libmpifort`: each Fortran procedure converts its arguments and calls the C function.
 
-use super::{Form, MOST_DIMENSIONS, SIZED, bound};
+use super::{Binding, Form, HANDLES, MOST_DIMENSIONS, SIZED, bound};
 use crate::model::{Function, Parameter};
 use crate::rust::{aliases, list};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Also names each of `by_hand`: a function of the including module, with the MPI procedures that it is.
 pub fn wrappers(by_hand: &[(&str, &[&str])]) -> String {
     let named =
         |(symbol, names): &(&str, &[&str])| aliases(symbol, names.iter().flat_map(|name| spellings(name)));
-    bound().iter().map(wrapper).chain(by_hand.iter().map(named)).chain(SIZED.iter().map(size_of)).collect()
+    let comparisons = [("handles_equal", "eq"), ("handles_differ", "ne")].map(|(symbol, how)| {
+        aliases(symbol, HANDLES.iter().map(|name| format!("{name}_{how}_").to_lowercase()))
+    });
+    procedures()
+        + &by_hand.iter().map(named).chain(SIZED.iter().map(size_of)).chain(comparisons).collect::<String>()
+}
+
+/// Bindings that pass a function's arguments alike share one wrapper.
+fn procedures() -> String {
+    let mut wrappers = BTreeMap::<String, Vec<String>>::new();
+    for binding in [Binding::Integers, Binding::Types, Binding::Sections] {
+        for function in bound(binding) {
+            wrappers.entry(wrapper(&function, binding)).or_default().extend(symbols(&function, binding));
+        }
+    }
+    let define = |(number, (wrapper, names))| {
+        let symbol = format!("wrapper_{number}");
+        let names = aliases(&symbol, BTreeSet::from_iter(names));
+        format!("#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {symbol}{wrapper}{names}")
+    };
+    wrappers.into_iter().enumerate().map(define).collect()
+}
+
+fn symbols(function: &Function, binding: Binding) -> Vec<String> {
+    let name = function.specific_name(binding);
+    match binding {
+        Binding::Integers => {
+            let with_pointer =
+                function.parameters().any(|it| it.name == "baseptr").then(|| format!("{name}_cptr"));
+            [name].into_iter().chain(with_pointer).flat_map(|name| spellings(&name)).collect()
+        }
+        _ if function.takes_sections(binding) => vec![format!("P{name}"), name],
+        _ => ["", "p"].map(|prefix| format!("{prefix}{name}_").to_lowercase()).into(),
+    }
 }
 
 /// The symbols that compilers make of a procedure's name, and of its profiling name.
@@ -19,9 +53,9 @@ fn spellings(name: &str) -> impl Iterator<Item = String> + use<> {
     })
 }
 
-fn wrapper(function: &Function) -> String {
-    let (name, forms) = (function.c_name(), function.forms());
-    let (symbol, callee) = (format!("wrap_{name}"), function.fortran_entry().unwrap_or(name.clone()));
+/// A function's definition, from its parameters on.
+fn wrapper(function: &Function, binding: Binding) -> String {
+    let (forms, callee) = (function.forms(binding), function.fortran_entry().unwrap_or(function.c_name()));
     let present = || forms.iter().filter(|(_, form)| *form != Form::Absent);
     // A text's length comes after every other argument.
     let lengths = present().filter(|(_, form)| matches!(form, Form::Text | Form::TextOut));
@@ -36,19 +70,15 @@ fn wrapper(function: &Function) -> String {
     let arguments = list(steps.iter().map(|it| it[1].clone()));
     let types = list(forms.iter().map(|(it, _)| format!("_: {}", c_type(it))));
     let (result, returns, end) = match function.returns.as_deref() {
-        None if function.has_ierror() => ("c_int", "()", "*ierror = code;"),
+        None if function.has_ierror() => ("c_int", "()", "if !ierror.is_null() { *ierror = code; }"),
         None => ("c_int", "()", ""),
         Some("double") => ("f64", "f64", "code"),
         Some("MPI_Aint") => ("i64", "i64", "code"),
         Some(_) => ("c_int", "c_int", "code"),
     };
-    let with_pointer = function.parameters().any(|it| it.name == "baseptr").then(|| format!("{name}_cptr"));
-    let names = [name].into_iter().chain(with_pointer).flat_map(|name| spellings(&name));
     format!(
-        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {symbol}({parameters}) -> {returns} {{\n    \
-         unsafe extern \"C\" {{ fn {callee}({types}) -> {result}; }}\n    \
-         {before}let code = {callee}({arguments}); {after}{end}\n}}\n{}",
-        aliases(&symbol, names)
+        "({parameters}) -> {returns} {{\n    unsafe extern \"C\" {{ fn {callee}({types}) -> {result}; }}\n    \
+         {before}let code = {callee}({arguments}); {after}{end}\n}}\n"
     )
 }
 
@@ -69,6 +99,9 @@ fn steps(parameter: &Parameter, form: Form) -> [String; 3] {
         Form::Value => ["", "*$.cast()", ""],
         Form::Reference | Form::Procedure | Form::PointerOut => ["", "$", ""],
         Form::Choice => ["", "choice($)", ""],
+        Form::Described(slot) => {
+            return ["".into(), format!("described({}, {slot})", parameter.name), "".into()];
+        }
         Form::Untouched => ["let mut $ = 0_usize; ", "(&raw mut $).cast()", ""],
         Form::Status => ["", "statuses($)", ""],
         Form::Weights => ["", "edge_weights($)", ""],
