@@ -95,3 +95,23 @@ fn netpipe_integrity() {
         assert_eq!(run.stderr.matches("Integrity check passed").count(), 36, "{run}");
     }
 }
+
+#[test]
+fn scalapack_testers() {
+    let folder = outside("../scalapack");
+    let (precisions, solvers): (&[_], &[_]) = match full() {
+        true => (&["s", "d", "c", "z"], &["lu", "llt", "qr", "inv", "ls"]),
+        false => (&["d"], &["lu", "qr"]),
+    };
+    for name in
+        precisions.iter().flat_map(|precision| solvers.iter().map(move |it| format!("x{precision}{it}")))
+    {
+        let job = Job::of(folder.join(name)).env("LD_LIBRARY_PATH", &folder);
+        let run = succeeds_on_weft(job.options(["-wdir".as_ref(), folder.as_os_str()]), 4);
+        let count = |words: &str| {
+            run.stdout.lines().find_map(|line| line.trim().strip_suffix(words)?.trim().parse().ok())
+        };
+        assert!(count("tests completed and passed residual checks.") > Some(0), "{run}");
+        assert_eq!(count("tests completed and failed residual checks."), Some(0), "{run}");
+    }
+}
