@@ -70,7 +70,7 @@ pub(crate) fn locate(
         let datatype = Box::new(section.part(section.dimensions.len(), start as usize, bytes)?);
         datatype.commit();
         // SAFETY: the box lasts until the slot is used again, which is after this call.
-        let lent = unsafe { &*&raw const *datatype };
+        let lent = unsafe { &*std::ptr::from_ref(&*datatype) };
         section.lent.push(datatype);
         Ok(Elements {
             base: std::ptr::with_exposed_provenance_mut(section.base),

@@ -60,6 +60,19 @@ static void partitioned_requests_match_in_the_order_they_were_made(void) {
     CHECK(into[0][0] == 1 && into[0][1] == 2 && into[1][0] == 3 && into[1][1] == 0);
 }
 
+static void an_empty_partition_arrives_only_once_it_is_ready(void) {
+    MPI_Request requests[2];
+    int arrived;
+    MPI_Psend_init(NULL, 1, 0, MPI_INT, rank, 1, WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Precv_init(NULL, 1, 0, MPI_INT, rank, 1, WORLD, MPI_INFO_NULL, &requests[1]);
+    MPI_Startall(2, requests);
+    MPI_Parrived(requests[1], 0, &arrived);
+    CHECK(!arrived);
+    MPI_Pready(0, requests[0]);
+    await_partition(requests[1], 0);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+}
+
 typedef struct {
     int queries, frees, cancels, result;
 } Calls;
@@ -153,4 +166,5 @@ static void a_flush_waits_only_for_its_own_buffer(void) {
 
 TESTS_WITH(MPI_THREAD_MULTIPLE, TEST(partitions_arrive_as_they_are_ready),
            TEST(partitioned_requests_match_in_the_order_they_were_made),
+           TEST(an_empty_partition_arrives_only_once_it_is_ready),
            TEST(generalised_requests_call_back_at_the_right_times), TEST(a_flush_waits_only_for_its_own_buffer))

@@ -225,9 +225,11 @@ impl End {
 
     fn has(&mut self, lane: &mut Lane, bytes: Range<usize>) -> bool {
         let (Some(layout), Some(_)) = (self.layout, &self.parts) else { return !self.active };
-        let each = layout.partition_bytes.max(1);
-        (bytes.start / each..bytes.end.div_ceil(each).min(layout.partitions))
-            .all(|index| self.settle(lane, index))
+        let mut overlapping = match layout.partition_bytes {
+            0 => 0..layout.partitions,
+            each => bytes.start / each..bytes.end.div_ceil(each).min(layout.partitions),
+        };
+        overlapping.all(|index| self.settle(lane, index))
     }
 
     /// Whether one of the sender's partitions has moved.

@@ -72,7 +72,7 @@ pub(super) fn declaration(parameter: &Parameter, form: Form, binding: Binding) -
     let derived = format!("type({})", parameter.base.replace("F08_status", "Status"));
     let of_type = match form {
         Form::Choice | Form::Untouched => return unchecked(name),
-        Form::Described(_) => return format!("type(*), dimension(..), asynchronous :: {name}\n"),
+        Form::Described(_) => return format!("type(*), dimension(..), asynchronous, target :: {name}\n"),
         Form::PointerOut if has_types && ["baseptr", "buffer_addr"].contains(&name) => "type(c_ptr)",
         _ if has_types && (form == Form::Status || HANDLES.contains(&&*parameter.base)) => &derived,
         // It may be an integer or a C pointer.
@@ -102,10 +102,11 @@ pub(super) fn declaration(parameter: &Parameter, form: Form, binding: Binding) -
     format!("{of_type} :: {name}{shape}\n")
 }
 
-/// An argument of any type and rank, in the words of GNU, of Intel, and of LLVM, NVIDIA and Cray.
+/// An argument of any type and rank, in the words of GNU, of Intel, and of LLVM, NVIDIA and Cray. As a
+/// target it is known to escape, so the optimiser expects a later call, such as `MPI_Wait`, to change it.
 pub(super) fn unchecked(name: &str) -> String {
     format!(
-        "real :: {name}(*)\n!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DEC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n\
+        "real, target :: {name}(*)\n!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DEC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n\
          !DIR$ IGNORE_TKR {name}\n"
     )
 }
