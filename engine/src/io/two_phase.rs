@@ -20,7 +20,7 @@ const BYTES: i32 = 1;
 /// From this mean length on, runs are better moved by their own ranks: on a local file system, and on others.
 const LONG_RUN: (u64, u64) = (16 << 10, 4 << 20);
 /// On a local file system, ranks that each read this much to find their own bytes are done before they could trade.
-const SHORT_READ: u64 = 64 << 10;
+const SHORT_READ: u64 = 256 << 10;
 /// Data that fills less than one part in so many of its span leaves most windows with nothing to combine.
 const SPARSE: u64 = 16;
 /// From this many runs on, a stripe repays the making of a datatype kernel.
