@@ -29,7 +29,7 @@ pub use self::node::{Gathering, Node};
 use self::pool::{BLOCK_BYTES, LONGEST_EAGER, LONGEST_PACKET, Pool};
 use self::ring::{CELL_BYTES, End};
 use self::segment::Segment;
-use self::tray::{TRAYS, Trays};
+use self::tray::Trays;
 use crate::fork::Private;
 use crate::{Access, Fabric, Fault, Job, Limits, Post, Rank, Region, Sink, Transfer};
 
@@ -87,7 +87,7 @@ impl Shm {
             doorbell: NonNull::from(&mailbox.doorbell),
             pool: Pool::new(),
             pool_start: segment.pool_offset(member),
-            trays: Trays::default(),
+            trays: Trays::new(node.members.len()),
             holders: Vec::new(),
             viewed: BTreeMap::new(),
             awaited: Vec::new(),
@@ -164,8 +164,8 @@ impl Shm {
     /// Puts another of this member's trays into use, if it has one left.
     #[cold]
     fn issue_tray(&mut self) {
-        let offset = self.segment.tray_offset(self.member, self.trays.issued);
-        self.trays.issued += 1;
+        self.trays.unissued -= 1;
+        let offset = self.segment.tray_offset(self.member, self.trays.unissued);
         // Without memory for a tray there is still the pool, which reports a shortage.
         if self.segment.provide(offset, BLOCK_BYTES).is_ok() {
             self.trays.keep(offset, false);
@@ -283,7 +283,7 @@ impl Fabric for Shm {
             {
                 link.draft = Draft::Tray(room);
                 room.at
-            } else if link.open_tray.is_none() && self.trays.issued < TRAYS {
+            } else if link.open_tray.is_none() && self.trays.unissued > 0 {
                 self.issue_tray();
                 continue;
             } else if let Some(offset) = self.pool.take(len, &mut link.holds, link.end.after_next()) {

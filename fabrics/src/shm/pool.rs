@@ -7,12 +7,12 @@ use super::ring::Position;
 use crate::PACKET_HEADER;
 
 const LINE: usize = 64;
-pub const LONGEST_PACKET: usize = PACKET_HEADER + (64 << 10);
+pub const LONGEST_PACKET: usize = PACKET_HEADER + (128 << 10);
 pub const BLOCK_BYTES: usize = (LEAD + LONGEST_PACKET).next_multiple_of(4096);
 /// Where a block's first packet starts. Its payload is then on a line, and half a page from where large
 /// buffers start: a copy is slow when its target lies a little past its source, modulo a page.
 pub const LEAD: usize = 2048 - PACKET_HEADER;
-pub const BLOCKS: usize = 32;
+pub const BLOCKS: usize = 16;
 /// The most blocks that one receiver may hold.
 const SHARE: usize = BLOCKS * 3 / 4;
 /// What one receiver's share of the pool holds, so that sending it does not wait for that receiver.

@@ -5,7 +5,7 @@
 
 use super::pool::{BLOCK_BYTES, LEAD};
 
-/// How many trays each member adds to the node.
+/// The most trays that a member adds to the node.
 pub const TRAYS: usize = 16;
 
 /// The trays that a rank holds, as offsets in the segment.
@@ -15,8 +15,8 @@ pub struct Trays {
     held: Vec<usize>,
     /// How many of the last came with a message that has more to come.
     run: usize,
-    /// How many of its own trays the rank has put into use.
-    pub issued: usize,
+    /// How many of its own trays the rank has yet to put into use.
+    pub unissued: usize,
 }
 
 /// Room in a tray that has not been given away yet.
@@ -41,10 +41,15 @@ impl Room {
 }
 
 impl Trays {
+    /// A large node gets fewer trays for each member, since even a short packet claims a whole one.
+    pub fn new(members: usize) -> Self {
+        Self { unissued: (256 / members).clamp(2, TRAYS), ..Self::default() }
+    }
+
     /// Whether [`Trays::take`] would give one, or another can be issued.
     #[inline(always)]
     pub fn has_any(&self) -> bool {
-        !self.held.is_empty() || self.issued < TRAYS
+        !self.held.is_empty() || self.unissued > 0
     }
 
     #[inline(always)]
