@@ -142,25 +142,8 @@ pub fn send_with<T: Pod>(
     part: (View<'_>, usize, usize),
     more: bool,
 ) -> bool {
-    if part.2 >= SHORTEST_HANDED_OVER && (part.0.scatter.is_none() || network.lends_cold_slot(peer)) {
-        return hand_over(network, peer, head, part, more);
-    }
-    network.send(peer, size_of::<T>() + part.2, more, filler(head, part))
-}
-
-#[inline(never)]
-fn hand_over<T: Pod>(
-    network: &mut Network,
-    peer: Rank,
-    head: T,
-    (source, offset, len): (View<'_>, usize, usize),
-    more: bool,
-) -> bool {
-    // SAFETY: the fabric lends as many bytes as were asked for, and nothing else uses them.
-    network.send(peer, size_of::<T>() + len, more, |slot| unsafe {
-        source.hand_over(offset, slot.add(size_of::<T>()).as_ptr(), len);
-        slot.cast().write_unaligned(head);
-    })
+    let cold = part.2 >= SHORTEST_HANDED_OVER && (part.0.scatter.is_none() || network.lends_cold_slot(peer));
+    network.send(peer, PACKET_HEADER + part.2, more, filler(head, part, cold))
 }
 
 /// The longest message that [`send_tiny`] takes.
@@ -175,7 +158,7 @@ pub fn send_tiny(
     source: View<'_>,
     admit: impl FnOnce() -> bool,
 ) -> bool {
-    let fill = filler(envelope, (source, 0, source.span.len));
+    let fill = filler(envelope, (source, 0, source.span.len), false);
     network.send_tiny(
         peer,
         PACKET_HEADER + source.span.len,
@@ -190,18 +173,33 @@ pub fn send_tiny(
     )
 }
 
-/// Writes `head` and `len` bytes of `source` to a slot of just that size.
+/// Writes `head` and `len` bytes of `source` to a slot of just that size, which another core has read last
+/// if it is `cold`.
 #[inline(always)]
-fn filler<T: Pod>(head: T, (source, offset, len): (View<'_>, usize, usize)) -> impl FnOnce(NonNull<u8>) {
+fn filler<T: Pod>(
+    head: T,
+    (source, offset, len): (View<'_>, usize, usize),
+    cold: bool,
+) -> impl FnOnce(NonNull<u8>) {
+    const { assert!(size_of::<T>() == PACKET_HEADER) };
+    // As words it stays in registers. Copied through the stack, it would wait for the last packet's stores.
+    let [first, second]: [u64; 2] = bytemuck::cast(head);
     #[inline(always)]
     move |slot| {
         // SAFETY: the fabric lends as many bytes as were asked for, and nothing else uses them.
-        let payload = unsafe {
-            NonNull::slice_from_raw_parts(slot.add(size_of::<T>()).cast::<MaybeUninit<u8>>(), len).as_mut()
-        };
-        source.pack(offset, payload);
-        // The head goes last: in a ring, the receiver is already reading its line.
-        // SAFETY: as above.
-        unsafe { slot.cast().write_unaligned(head) };
+        unsafe {
+            let payload = slot.add(PACKET_HEADER);
+            if cold {
+                source.hand_over(offset, payload.as_ptr(), len);
+            } else {
+                source.pack(
+                    offset,
+                    NonNull::slice_from_raw_parts(payload.cast::<MaybeUninit<u8>>(), len).as_mut(),
+                );
+            }
+            // The head goes last: in a ring, the receiver is already reading its line.
+            slot.cast().write_unaligned(first);
+            slot.add(size_of_val(&first)).cast().write_unaligned(second);
+        }
     }
 }
