@@ -1,4 +1,4 @@
-//! The bounds of a type map, as the MPI standard defines them.
+//! The bounds of a type map. As in MPICH, only a struct is padded to its alignment.
 
 use crate::error::{add, subtract};
 use crate::{Basic, Error, Result};
@@ -9,7 +9,7 @@ type Interval = Option<(isize, isize)>;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bounds {
     data: Interval,
-    /// Covers markers as well as data.
+    /// Covers markers and padding as well as data.
     entries: Interval,
     /// Explicit bounds stick: once a type map has one, its data no longer decides that bound.
     lower_marker: Option<isize>,
@@ -26,7 +26,12 @@ impl Bounds {
         match basic {
             Basic::Lb => Bounds { entries, lower_marker: Some(0), ..Bounds::EMPTY },
             Basic::Ub => Bounds { entries, upper_marker: Some(0), ..Bounds::EMPTY },
-            _ => Bounds { entries, data: entries, alignment: basic.alignment(), ..Bounds::EMPTY },
+            _ => Bounds {
+                entries: Some((0, basic.extent() as isize)),
+                data: entries,
+                alignment: basic.alignment(),
+                ..Bounds::EMPTY
+            },
         }
     }
 
@@ -58,17 +63,19 @@ impl Bounds {
         Ok(Bounds { lower_marker: Some(lower), upper_marker: Some(add(lower, extent)?), ..*self })
     }
 
-    /// The lower bound and the extent, which is padded to the alignment unless a marker ends it.
+    /// Rounds the extent up to the alignment, unless a marker ends it.
+    pub fn padded(&self) -> Result<Bounds> {
+        let (Some((first, _)), None) = (self.entries, self.upper_marker) else { return Ok(*self) };
+        let (lower, extent) = self.lower_and_extent()?;
+        let padded = extent.cast_unsigned().next_multiple_of(self.alignment);
+        let end = lower.checked_add_unsigned(padded).ok_or(Error::Overflow)?;
+        Ok(Bounds { entries: Some((first, end)), ..*self })
+    }
+
     pub fn lower_and_extent(&self) -> Result<(isize, isize)> {
         let (first, end) = self.entries.unwrap_or((0, 0));
         let lower = self.lower_marker.unwrap_or(first);
-        let extent = match self.upper_marker {
-            Some(upper) => subtract(upper, lower)?,
-            None => {
-                let padded = subtract(end, lower)?.cast_unsigned().next_multiple_of(self.alignment);
-                isize::try_from(padded).map_err(|_| Error::Overflow)?
-            }
-        };
+        let extent = subtract(self.upper_marker.unwrap_or(end), lower)?;
         add(lower, extent)?;
         Ok((lower, extent))
     }

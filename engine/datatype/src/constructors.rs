@@ -30,7 +30,8 @@ impl Recipe {
             Struct { lengths, displacements, types } => {
                 one_each("block lengths", lengths, displacements)?;
                 one_each("types", types, displacements)?;
-                blocks(displacements, unit, |index| (lengths[index], &types[index]))
+                let fields = blocks(displacements, unit, |index| (lengths[index], &types[index]))?;
+                Ok(Layout { bounds: fields.bounds.padded()?, ..fields })
             }
             Subarray { axes, order, old } => array::subarray(axes, *order, old),
             Darray { processes, rank, axes, order, old } => {

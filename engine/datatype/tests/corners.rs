@@ -27,6 +27,11 @@ fn odd_bounds_strides_empty_blocks_and_padding() {
     assert_eq!(bounds(padded.vector(3, 1, -2)), (-64, 16));
     assert_eq!(bounds(INT.indexed(&[0, 2, 0], &[isize::MIN, 3, 90])), (12, 20));
     assert_eq!(bounds(INT.vector(5, 0, 7)), (0, 0));
+    // Both as Intel MPI has them.
+    let odd =
+        Datatype::new(Recipe::Hvector { count: 2, length: 1, stride: 13, old: DOUBLE.clone() }).unwrap();
+    assert_eq!(odd.extent(), 21);
+    assert_eq!(bounds(Datatype::structure(&[(1, 0, &odd)])), (0, 24));
     assert_eq!(bounds(Datatype::structure(&[(1, 0, CHAR), (0, 64, DOUBLE)])), (0, 1));
 
     let [lb, ub] = [Basic::Lb, Basic::Ub].map(Datatype::basic);

@@ -53,13 +53,22 @@ pub struct Station {
     pub(super) spare_bells: Vec<Arc<Bell>>,
     /// The progress thread's bell, while that thread sleeps with no timer.
     pub(super) parked: Option<Arc<Bell>>,
+    /// Whether the last yield ran another task, so that the next wait should not spin.
+    pub(super) shares_core: bool,
     /// When a run of tests that moved nothing began.
     pub(super) stuck_since: Option<std::time::Instant>,
 }
 
 impl Station {
     pub(super) fn new(lane: Lane) -> Self {
-        Self { lane, sleepers: Vec::new(), spare_bells: Vec::new(), parked: None, stuck_since: None }
+        Self {
+            lane,
+            sleepers: Vec::new(),
+            spare_bells: Vec::new(),
+            parked: None,
+            shares_core: false,
+            stuck_since: None,
+        }
     }
 
     pub(super) fn wake_sleepers(&mut self) {

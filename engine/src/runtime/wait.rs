@@ -11,6 +11,8 @@ use crate::Lane;
 /// Polls between looks at the clock.
 const SPINS: u32 = 64;
 const YIELD_AFTER: Duration = Duration::from_micros(50);
+/// A yield that takes this long has let something else run, which may be the awaited rank.
+const SWITCH: Duration = Duration::from_micros(2);
 /// Long enough that waking, which takes tens of microseconds, adds little to the wait.
 const SLEEP_AFTER: Duration = Duration::from_millis(2);
 
@@ -161,8 +163,13 @@ impl Engine {
             lane
         } else if waited >= SLEEP_AFTER {
             self.doze(lane, patience)
-        } else if waited >= YIELD_AFTER || self.crowded() {
+        } else if self.crowded() {
             self.yield_turn(lane)
+        } else if waited >= YIELD_AFTER || lane.shares_core {
+            let before = Instant::now();
+            lane = self.yield_turn(lane);
+            lane.shares_core = before.elapsed() >= SWITCH;
+            lane
         } else {
             patience.polls = 0;
             lane

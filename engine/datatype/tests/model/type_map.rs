@@ -2,7 +2,8 @@
 
 use weft_datatype::{Basic, DarrayAxis, Datatype, Distribution, Family, Order, Recipe};
 
-pub struct TypeMap(pub Vec<(Basic, isize)>);
+/// The entries, and the furthest end of a padded struct among them.
+pub struct TypeMap(pub Vec<(Basic, isize)>, Option<isize>);
 
 impl TypeMap {
     pub fn of(datatype: &Datatype) -> TypeMap {
@@ -14,30 +15,37 @@ impl TypeMap {
             _ => 1,
         };
         let blocks = |count: usize, block: &dyn Fn(usize) -> (usize, isize)| {
-            let mut entries = Vec::new();
+            let (mut entries, mut padded_end) = (Vec::new(), None);
             let extents: Vec<isize> = maps.iter().map(TypeMap::extent).collect();
             for index in 0..count {
                 let ((length, displacement), which) = (block(index), index.min(maps.len() - 1));
                 for element in 0..length as isize {
-                    entries.extend(maps[which].shifted(displacement * unit + element * extents[which]));
+                    let at = displacement * unit + element * extents[which];
+                    entries.extend(maps[which].shifted(at));
+                    padded_end = padded_end.max(maps[which].1.map(|end| end + at));
                 }
             }
-            TypeMap(entries)
+            TypeMap(entries, padded_end)
         };
         match recipe {
-            Named(basic) => TypeMap(match basic.family() {
-                Family::Pair { value, index } => vec![(value, 0), (index, value.size().max(4) as isize)],
-                _ => vec![(*basic, 0)],
-            }),
+            Named(basic) => TypeMap(
+                match basic.family() {
+                    Family::Pair { value, index } => vec![(value, 0), (index, value.size().max(4) as isize)],
+                    _ => vec![(*basic, 0)],
+                },
+                None,
+            )
+            .padded(),
             Dup { .. } => blocks(1, &|_| (1, 0)),
             Contiguous { count, .. } => blocks(1, &|_| (*count, 0)),
             Vector { count, length, stride, .. } | Hvector { count, length, stride, .. } => {
                 blocks(*count, &|index| (*length, index as isize * stride))
             }
-            Indexed { lengths, displacements, .. }
-            | Hindexed { lengths, displacements, .. }
-            | Struct { lengths, displacements, .. } => {
+            Indexed { lengths, displacements, .. } | Hindexed { lengths, displacements, .. } => {
                 blocks(lengths.len(), &|index| (lengths[index], displacements[index]))
+            }
+            Struct { lengths, displacements, .. } => {
+                blocks(lengths.len(), &|index| (lengths[index], displacements[index])).padded()
             }
             IndexedBlock { length, displacements, .. } | HindexedBlock { length, displacements, .. } => {
                 blocks(displacements.len(), &|index| (*length, displacements[index]))
@@ -65,7 +73,7 @@ impl TypeMap {
     }
 
     fn resized(self, lower: isize, extent: isize) -> TypeMap {
-        TypeMap(self.data().chain([(Basic::Lb, lower), (Basic::Ub, lower + extent)]).collect())
+        TypeMap(self.data().chain([(Basic::Lb, lower), (Basic::Ub, lower + extent)]).collect(), None)
     }
 
     /// Walks the whole array in storage order, and keeps what `holds` accepts along every axis.
@@ -78,7 +86,7 @@ impl TypeMap {
             })
         };
         let entries = (0..total).filter(is_held).flat_map(|element| self.shifted(element as isize * extent));
-        TypeMap(entries.collect()).resized(0, total as isize * extent)
+        TypeMap(entries.collect(), None).resized(0, total as isize * extent)
     }
 
     pub fn data(&self) -> impl Iterator<Item = (Basic, isize)> {
@@ -99,8 +107,15 @@ impl TypeMap {
             return upper - lower;
         }
         let end = self.0.iter().map(|(basic, at)| at + basic.size() as isize).max().unwrap_or(0);
+        end.max(self.1.unwrap_or(end)) - lower
+    }
+
+    fn padded(self) -> TypeMap {
         let alignment = self.data().map(|entry| entry.0.alignment()).max().unwrap_or(1);
-        ((end - lower) as usize).next_multiple_of(alignment) as isize
+        let is_open = !self.0.is_empty() && self.markers(Basic::Ub).next().is_none();
+        let end = is_open
+            .then(|| self.lower_bound() + (self.extent() as usize).next_multiple_of(alignment) as isize);
+        TypeMap(self.0, end)
     }
 
     /// The displacement of each byte of `count` elements, in packing order.
