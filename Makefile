@@ -7,6 +7,8 @@
 #   make test-full    every test, whole
 #   make lint         formatting and warnings in Rust, C and shell
 #   make bench        Weft beside other MPI libraries; BENCH holds the driver's arguments
+#   make bench-launch   start to exit on many ranks and on test hosts, beside the same libraries
+#   make bench-scale    up to 4,096 ranks on 64 test hosts
 #   make bench-fortran  what a call costs from Fortran, beside C
 
 PREFIX ?= /usr/local
@@ -17,7 +19,7 @@ CARGO_FLAGS ?=
 target := $(or $(CARGO_TARGET_DIR),target)
 out := $(target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
-.PHONY: all compile install demo bench bench-fortran test test-full outside lint clean
+.PHONY: all compile install demo bench bench-launch bench-scale bench-fortran test test-full outside lint clean
 .NOTPARALLEL:
 
 all: compile
@@ -38,6 +40,15 @@ bench: all
 	@ci/setup bench rdma
 	bench/install-peers.sh '$(PEERS)'
 	'$(out)/weft-bench' --peers '$(PEERS)' $(BENCH)
+
+bench-launch: all
+	@ci/setup bench test
+	bench/install-peers.sh '$(PEERS)'
+	'$(out)/weft-bench' launch --peers '$(PEERS)' $(BENCH)
+
+bench-scale: all
+	@ci/setup test
+	'$(out)/weft-bench' scale $(BENCH)
 
 bench-fortran: all
 	@ci/setup fortran

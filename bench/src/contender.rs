@@ -128,7 +128,7 @@ impl Contender {
         command
     }
 
-    fn compile(&self, program: &str, sources: &str) -> Result<()> {
+    pub fn compile(&self, program: &str, sources: &str) -> Result<()> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("c");
         let program = self.programs.join(program);
         let mut compiler = if self.kind == Kind::Machine { Command::new("cc") } else { self.tool("mpicc") };

@@ -3,6 +3,7 @@
 mod cases;
 mod contender;
 mod job;
+mod launching;
 mod options;
 mod report;
 mod rounds;
@@ -17,12 +18,20 @@ use nix::unistd::Pid;
 
 use cases::{Launch, Suite};
 use contender::{Contender, Kind};
-use options::Options;
+use options::{Options, Task};
 use rounds::Runner;
 
 fn main() -> Result<()> {
     let options = Options::from_command_line()?;
-    if options.demo { demo(&options) } else { compare(&options) }
+    match options.task {
+        Task::Compare => compare(&options),
+        Task::Demo => demo(&options),
+        Task::Launch => {
+            let contenders = options.mpis.iter().map(|&kind| build(kind, &options));
+            launching::beside_peers::run(&contenders.collect::<Result<Vec<_>>>()?, &options)
+        }
+        Task::Scale => launching::scale::run(&build(Kind::Weft, &options)?, &options),
+    }
 }
 
 fn build(kind: Kind, options: &Options) -> Result<Contender> {

@@ -11,6 +11,8 @@ use crate::contender::Kind;
 const USAGE: &str = "\
 usage: weft-bench [OPTIONS]    measure Weft beside its peers
        weft-bench demo         latency, bandwidth and message rate of Weft alone
+       weft-bench launch       start to exit on many ranks and on test hosts, beside the peers (as root)
+       weft-bench scale        up to 4,096 ranks on 64 test hosts (as root)
 
   --suite LIST   any of shm,tcp,datatypes,collectives,one-sided,one-sided-tcp,files,start-up,verbs [all]
   --only TEXT    keep the cases whose label contains TEXT; may be repeated
@@ -23,8 +25,15 @@ usage: weft-bench [OPTIONS]    measure Weft beside its peers
 
 WEFT_PREFIX names Weft's installation [build/prefix].";
 
+pub enum Task {
+    Compare,
+    Demo,
+    Launch,
+    Scale,
+}
+
 pub struct Options {
-    pub demo: bool,
+    pub task: Task,
     pub suites: Vec<Suite>,
     pub mpis: Vec<Kind>,
     pub rounds: usize,
@@ -50,7 +59,7 @@ impl Options {
         let build = PathBuf::from(env!("CARGO_MANIFEST_DIR")).with_file_name("build");
         let weft = std::env::var_os("WEFT_PREFIX").map_or(build.join("prefix"), PathBuf::from);
         let mut options = Options {
-            demo: false,
+            task: Task::Compare,
             suites: Suite::ALL.into(),
             mpis: Kind::MPIS.into(),
             rounds: 5,
@@ -65,7 +74,9 @@ impl Options {
         let mut parser = lexopt::Parser::from_env();
         while let Some(argument) = parser.next()? {
             match argument {
-                Value(word) if word == "demo" => options.demo = true,
+                Value(word) if word == "demo" => options.task = Task::Demo,
+                Value(word) if word == "launch" => options.task = Task::Launch,
+                Value(word) if word == "scale" => options.task = Task::Scale,
                 Long("suite") => {
                     options.suites = choose(&parser.value()?.string()?, &Suite::ALL, Suite::name)?
                 }

@@ -7,6 +7,7 @@ mod fabric;
 pub mod fork;
 mod greeting;
 mod job;
+mod layout;
 mod loopback;
 mod nearest;
 mod network;

@@ -115,11 +115,11 @@ pub fn open(
     }
     let cards = Cards::publish(&job, directory.clone(), cards)?;
     if node.members[0] == rank && shm_first {
-        directory.put(&format!("weft-node-{rank}"), bytemuck::cast_slice(&node.members))?;
+        crate::layout::publish(&node.members, &*directory)?;
     }
     directory.fence()?;
     if shm_first {
-        opened.nodes = read_nodes(size, &*directory)?;
+        opened.nodes = crate::layout::learn(rank, size, &*directory)?;
     }
     if rank == 0 {
         let names = chosen.iter().filter_map(|&(name, opener)| opener.and(Some(name)));
@@ -175,21 +175,6 @@ fn agree(rank: Rank, terms: &str, directory: &dyn Directory) -> Result<Secret, F
         return Err(Fault::Broken(format!("this rank runs {terms}, but rank 0 runs {theirs}; {advice}")));
     }
     Ok(*secret)
-}
-
-/// Reads one list per node, under its lowest rank.
-fn read_nodes(size: u32, directory: &dyn Directory) -> Result<Vec<Rank>, Fault> {
-    let mut nodes = vec![None; size as usize];
-    for first in 0..size {
-        if nodes[first as usize].is_none() {
-            let key = format!("weft-node-{first}");
-            for member in directory.get(&key)?.as_chunks().0 {
-                *nodes.get_mut(Rank::from_ne_bytes(*member) as usize).ok_or_else(|| damaged(&key))? =
-                    Some(first);
-            }
-        }
-    }
-    nodes.into_iter().collect::<Option<_>>().ok_or_else(|| damaged("weft-node"))
 }
 
 #[cfg(test)]

@@ -127,6 +127,7 @@ impl<'a> Agent<'a> {
         // Leaving before the parent hangs up could reset the connection, and lose what is still on its way.
         self.uplink.queue(&Up::Done);
         loop {
+            self.tree.settle();
             self.uplink.flush()?;
             self.attend()?;
         }

@@ -257,8 +257,9 @@ impl Parser {
 
     fn read_file(&mut self, path: &Path) -> Result<()> {
         ensure!(!std::mem::replace(&mut self.in_file, true), "one configuration file cannot name another");
-        let mut last = 0;
-        for (number, words) in config::read(path)? {
+        let (lines, mut last) = (config::read(path)?, 0);
+        ensure!(!lines.is_empty(), "{} holds neither options nor programs", path.display());
+        for (number, words) in lines {
             self.read(words.into()).with_context(|| text::place(path, number))?;
             last = number;
         }

@@ -72,6 +72,8 @@ pub struct Tree<'a> {
     /// The branches that are owed enough credit to be worth a message.
     creditors: Vec<usize>,
     broken: Vec<usize>,
+    /// The shells of abandoned hosts, which may never exit by themselves.
+    unwanted: Vec<usize>,
     /// When to stop waiting for the shells to exit.
     farewell: Option<Instant>,
     pub events: Vec<Event>,
@@ -79,7 +81,7 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(job: &'a Job, host: &'a str) -> io::Result<Self> {
-        let (branches, shells, standing, creditors, broken, events) = Default::default();
+        let (branches, shells, standing, creditors, broken, unwanted, events) = Default::default();
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         Ok(Self {
             job,
@@ -93,6 +95,7 @@ impl<'a> Tree<'a> {
             ending: false,
             creditors,
             broken,
+            unwanted,
             farewell: None,
             events,
         })
@@ -183,13 +186,11 @@ impl<'a> Tree<'a> {
     }
 
     pub fn is_finished(&self) -> bool {
-        let waited = self.farewell.is_some_and(|time| time <= Instant::now());
-        self.open == 0 && (waited || self.shells.iter().all(|shell| shell.status.is_some()))
+        self.open == 0 && (self.farewell.is_none() || self.shells.iter().all(|shell| shell.status.is_some()))
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let farewell = self.farewell.filter(|&time| time > Instant::now());
-        self.broken.iter().filter_map(|&index| self.branches[index].broken).chain(farewell).min()
+        self.broken.iter().filter_map(|&index| self.branches[index].broken).chain(self.farewell).min()
     }
 
     pub fn send(&mut self, index: usize, message: &Down) {
@@ -338,6 +339,7 @@ impl<'a> Tree<'a> {
 
     /// Reports the broken links whose shells have had their say.
     pub fn settle(&mut self) {
+        self.farewell.take_if(|time| *time <= Instant::now());
         for index in std::mem::take(&mut self.broken) {
             let (branch, shell) = (&self.branches[index], &self.shells[self.branches[index].shell]);
             let explained = shell.status.is_some() || diagnosis::complaint(shell, branch.host()).is_some();
@@ -378,12 +380,8 @@ impl<'a> Tree<'a> {
     }
 
     fn abandon(&mut self, index: usize) {
-        let number = self.branches[index].shell;
+        self.unwanted.push(self.branches[index].shell);
         self.close(index);
-        // Slurm's one shell serves the other hosts too.
-        if self.job.starter.method != Method::Slurm {
-            self.shells[number].signal(Signal::SIGTERM);
-        }
     }
 
     fn close(&mut self, index: usize) {
@@ -391,10 +389,10 @@ impl<'a> Tree<'a> {
         self.open -= 1;
         if self.open == 0 {
             (self.door, self.farewell) = (None, Some(Instant::now() + FAREWELL));
-            // srun waits for hosts that never called, unless it is told to cancel its step.
-            if self.branches.iter().any(|branch| branch.silence > TICKS_OF_PATIENCE) {
-                self.shells.iter().for_each(|shell| shell.signal(Signal::SIGTERM));
-            }
+        }
+        // Slurm's one shell serves the other hosts too.
+        if self.open == 0 || self.job.starter.method != Method::Slurm {
+            self.unwanted.drain(..).for_each(|shell| self.shells[shell].signal(Signal::SIGTERM));
         }
     }
 }

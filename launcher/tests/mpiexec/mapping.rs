@@ -85,6 +85,7 @@ fn a_configuration_file_is_a_command_line() {
     with_file("true\n\n-np two true\n").reports(2, &["job, line 3: ", "\"two\""]);
     with_file("echo 'open\n").reports(2, &["job, line 1: ", "quote"]);
     with_file("true\n-n 2\n").reports(2, &["job, line 2: ", "no program"]);
+    with_file("# none\n").reports(2, &["job holds neither"]);
     with_file("-configfile job\n").reports(2, &["job, line 1: ", "another"]);
 }
 

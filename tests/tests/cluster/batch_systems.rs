@@ -30,6 +30,19 @@ fn slurm_s_allocation_is_filled_through_srun() {
     };
     ending("never").succeeded();
     reports(&ending("segv"), 139, &["rank 5 ", "node2", "SIGSEGV"]);
+
+    // As in an interactive shell, a step of the user's already holds the CPUs.
+    let mut step = slurm.command("srun");
+    step.args([
+        "-N2",
+        "-w",
+        "node[0-1]",
+        "--ntasks-per-node=4",
+        "sh",
+        "-c",
+        r#"[ $SLURM_PROCID != 0 ] || "$0" -ppn 1 uname -n"#,
+    ]);
+    assert_eq!(sorted_lines(run(step.arg(prefix().join("bin/mpiexec")))), ["node0", "node1"]);
     nothing_is_left(&cluster);
 }
 

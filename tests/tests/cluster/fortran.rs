@@ -9,7 +9,10 @@ fn fortran(file: &str) -> Job {
 #[test]
 fn hosts_cloned_from_one_image_run_with_a_real_for_a_tag() {
     let cluster = Cluster::named(&["clone", "clone"]);
-    let run = cluster.launch(fortran("same_name.f").ranks(4)).succeeds();
+    let machines = cluster.home().join("machines");
+    std::fs::write(&machines, "10.77.0.1\n10.77.0.2\n").unwrap();
+    let job = fortran("same_name.f").ranks(4).options(["-rr", "-machinefile"]).options([machines]);
+    let run = job.launcher_under(cluster.hosts[0].enter()).succeeds();
     assert_eq!(run.stdout.matches(" on clone\n").count(), 4, "{run}");
 }
 

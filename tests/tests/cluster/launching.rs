@@ -45,7 +45,7 @@ fn a_program_runs_through_a_tree_even_if_only_the_first_host_may_use_ssh() {
         )
     };
     assert_eq!(parents(), ["0", "1 10.77.0.1", "2 10.77.0.2", "3 10.77.0.1", "4 10.77.0.4"]);
-    cluster.launch(Job::new("one_fails").args(["never"]).ranks(10).options(["-fanout", "2"])).succeeds();
+    cluster.launch(Job::new("one_fails").args(["never"]).ranks(40).options(["-fanout", "2"])).succeeds();
 
     let keys = cluster.home().join(".ssh/authorized_keys");
     fs::write(&keys, format!("from=\"10.77.0.1\" {}", fs::read_to_string(&keys).unwrap())).unwrap();
