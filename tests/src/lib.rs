@@ -16,6 +16,7 @@ mod guest;
 mod job;
 mod run;
 mod slurm;
+pub mod soft_roce;
 
 use std::env;
 use std::path::{Path, PathBuf};
