@@ -14,6 +14,11 @@ pub fn lanes(size: u32, seed: u64, weather: Weather) -> (Sim, Vec<Lane>) {
     (sim, lanes)
 }
 
+/// One rank's engine, with no thread of its own. `nodes` is as for [`run`].
+pub fn engine(sim: &Sim, rank: Rank, nodes: &[Rank]) -> Arc<Engine> {
+    Arc::new(Engine::simulated(sim.network(rank), nodes.to_vec()))
+}
+
 /// Runs `program` on a thread per rank, and returns each rank's result. `nodes` gives, for each rank, the
 /// lowest rank of the node that it should believe itself on; no memory is really shared.
 pub fn run<T: Send>(
@@ -23,8 +28,7 @@ pub fn run<T: Send>(
     program: impl Fn(Arc<Engine>) -> T + Sync,
 ) -> Vec<T> {
     let sim = Sim::new(nodes.len() as u32, seed, weather);
-    let engines =
-        (0..nodes.len() as Rank).map(|rank| Arc::new(Engine::simulated(sim.network(rank), nodes.to_vec())));
+    let engines = (0..nodes.len() as Rank).map(|rank| engine(&sim, rank, nodes));
     let engines = Vec::from_iter(engines);
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(engines.iter().map(|engine| scope.spawn(|| program(engine.clone()))));

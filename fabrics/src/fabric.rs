@@ -121,6 +121,13 @@ pub struct Footprint {
     pub connections: usize,
 }
 
+impl Footprint {
+    /// Past this many connections, callers wait.
+    pub fn most_connections(self) -> usize {
+        self.connections.saturating_add(self.connections / 8 + 8)
+    }
+}
+
 /// What [`Fabric::poll`] delivers to. Packets and streamed bytes from one peer arrive in the order sent.
 pub trait Sink {
     /// Takes a packet, which may have any alignment. `false` suggests leaving the peer's later packets
@@ -178,6 +185,9 @@ pub trait Fabric: Send {
     fn footprint(&self) -> Footprint {
         Footprint { shared: 0, per_connection: 0, connections: usize::MAX }
     }
+
+    /// From now on, a new peer's dial is left unanswered while there are `most` connections.
+    fn limit_callers(&mut self, _most: usize) {}
 
     /// A line for each device or address in use, with its limits.
     fn describe(&self) -> Vec<String> {

@@ -30,5 +30,5 @@ pub use alarm::Alarm;
 pub use fabric::*;
 pub use job::{Job, Secret};
 pub use network::Network;
-pub use open::{Directory, Opened, open};
+pub use open::{Directory, Opened, open, survey};
 pub use shm::relax;

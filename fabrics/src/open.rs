@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::cards::{Cards, damaged};
 use crate::paths::Paths;
 use crate::shm::{Gathering, Shm};
-use crate::{Alarm, Fabric, Fault, Job, Network, Rank, Secret};
+use crate::{Alarm, Fabric, Fault, Footprint, Job, Network, Rank, Secret};
 
 /// The launcher's key-value store. A value can be read after the next fence.
 pub trait Directory: Send + Sync {
@@ -131,6 +131,37 @@ pub fn open(
     Ok(opened)
 }
 
+/// Opens each fabric as a rank of a job would, and says what it would use, or why it cannot.
+pub fn survey(host: &str) -> Result<Vec<(&'static str, Vec<String>)>, Fault> {
+    let alarm = Arc::new(Alarm::new().map_err(broken("cannot make a timer"))?);
+    let job = Job { rank: 0, size: 2, secret: new_secret()?, host: host.to_owned(), alarm, named: false };
+    let describe = |open: Opener| match open(&job) {
+        Ok(fabric) => {
+            let Footprint { shared, per_connection, connections } = fabric.footprint();
+            let mut memory = format!(
+                "{} KiB a rank, and {} KiB a connection",
+                shared >> 10,
+                per_connection.div_ceil(1024)
+            );
+            if connections < usize::MAX {
+                memory += &format!("; idle ones close past {connections}");
+            }
+            [fabric.describe(), vec![memory]].concat()
+        }
+        Err(Fault::Absent(why)) => vec![format!("absent: {why}")],
+        Err(Fault::Broken(why)) => vec![format!("unusable: {why}")],
+    };
+    let within_a_node = || vec!["between ranks that can share memory".into()];
+    Ok(FABRICS.map(|(name, opener)| (name, opener.map_or_else(within_a_node, describe))).into())
+}
+
+fn new_secret() -> Result<Secret, Fault> {
+    let mut secret = Secret::default();
+    getrandom::fill(&mut secret)
+        .map_err(|error| Fault::Broken(format!("cannot get random bytes: {error}")))?;
+    Ok(secret)
+}
+
 fn broken(what: &str) -> impl Fn(std::io::Error) -> Fault {
     move |error| Fault::Broken(format!("{what}: {error}"))
 }
@@ -161,10 +192,7 @@ fn parse_choice(choice: Option<&str>) -> Result<Vec<(&'static str, Option<Opener
 fn agree(rank: Rank, terms: &str, directory: &dyn Directory) -> Result<Secret, Fault> {
     const KEY: &str = "weft-job";
     if rank == 0 {
-        let mut secret = Secret::default();
-        getrandom::fill(&mut secret)
-            .map_err(|error| Fault::Broken(format!("cannot get random bytes: {error}")))?;
-        directory.put(KEY, &[&secret, terms.as_bytes()].concat())?;
+        directory.put(KEY, &[&new_secret()?, terms.as_bytes()].concat())?;
     }
     directory.fence()?;
     let value = directory.get(KEY)?;

@@ -28,7 +28,15 @@ pub fn describe() -> Result<String> {
         ("Packages", groups(&layout.packages)),
         ("NUMA nodes", groups(&layout.numa_nodes)),
     ];
-    Ok(rows.map(|(name, value)| format!("{name:<13}{value}\n")).concat() + &settings())
+    Ok(rows.map(|(name, value)| format!("{name:<13}{value}\n")).concat() + &fabrics()? + &settings())
+}
+
+fn fabrics() -> Result<String> {
+    let mut text = "\nFabrics, best first\n".to_owned();
+    for (name, lines) in weft_fabrics::survey(&machine::name()?)? {
+        text += &format!("  {name:<7}{}\n", lines.join("\n         "));
+    }
+    Ok(text)
 }
 
 fn settings() -> String {

@@ -95,7 +95,10 @@ impl Engine {
     /// An engine with no launcher and no progress thread, over a simulated network.
     pub(crate) fn simulated(network: weft_fabrics::Network, nodes: Vec<Rank>) -> Self {
         let launcher = Arc::new(Launcher::absent(network.rank(), network.size()));
-        let alarm = Arc::new(Alarm::new().expect("a test has descriptors to spare"));
+        // Nothing sets it, and thousands of engines would run out of descriptors.
+        static ALARM: std::sync::OnceLock<Arc<Alarm>> = std::sync::OnceLock::new();
+        let alarm =
+            ALARM.get_or_init(|| Arc::new(Alarm::new().expect("a test has descriptors to spare"))).clone();
         let opened = Opened { network, alarm, nodes, crowded: true, home: None, unused: Vec::new() };
         Self::assemble(opened, launcher, "sim".into(), false)
     }

@@ -90,12 +90,11 @@ impl Paths {
     ) -> Self {
         assert!(fabrics.len() <= 8, "a stamp has three bits for the fabric");
         let cap = weft_settings::CONNECTIONS.get().map(|cap| cap.max(1) as usize);
-        let carrier = |(name, fabric): (_, Box<dyn Fabric>)| Carrier {
-            name,
-            cap: cap.unwrap_or(fabric.footprint().connections),
-            fabric,
-            fault: None,
-            warned: false,
+        let carrier = |(name, mut fabric): (_, Box<dyn Fabric>)| {
+            let mut footprint = fabric.footprint();
+            footprint.connections = cap.unwrap_or(footprint.connections);
+            fabric.limit_callers(footprint.most_connections());
+            Carrier { name, fabric, fault: None, warned: false, cap: footprint.connections }
         };
         Self {
             peers: Peers::new(size, fabrics.len()),

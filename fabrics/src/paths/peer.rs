@@ -77,6 +77,10 @@ pub struct Peer {
     /// Packets up to this length go straight to the fabric. Zero unless all before them have.
     pub express: usize,
     pub current: usize,
+    /// An acknowledgement of this much goes along with other traffic.
+    pub ack_in_passing: usize,
+    /// What had been delivered from the peer when a stream was last posted to it.
+    pub heard_at_stream: Option<u64>,
     pub journal: Journal,
     pub inflow: Inflow,
     /// The position that has been posted or queued, while `express` is zero.
@@ -181,8 +185,9 @@ impl Peer {
     }
 
     fn totals(&self) -> Totals {
+        let is_open = self.ways[self.current].link == Link::Open;
         Totals {
-            connections: (self.has_started() || matches!(self.stage, Stage::Seeking(_))).into(),
+            connections: (is_open || matches!(self.stage, Stage::Seeking(_))).into(),
             parting: matches!(self.stage, Stage::Parking | Stage::Parked(_)).into(),
             journal_memory: self.journal.memory(),
         }

@@ -16,8 +16,10 @@ const FULL: usize = 8 << 20;
 pub const MOST: usize = 9 << 20;
 /// The most that waits for a peer's connection to open.
 const BEFORE_OPENING: usize = 64 << 10;
-/// An acknowledgement of this much goes along with a stream, where it costs no system call.
-const ACK_IN_PASSING: usize = 16 << 10;
+/// On a fabric that streams, an acknowledgement of this much goes along with other traffic, at no cost.
+const ACK_IN_PASSING: usize = 64 << 10;
+/// Up to this length, copying a message costs less than a system call of its own.
+const SHORT_STREAM: usize = 40 << 10;
 
 impl Paths {
     #[inline(always)]
@@ -37,9 +39,16 @@ impl Paths {
         let peer = self.peers.if_known(rank).expect("a slot was lent");
         // SAFETY: the journal has just taken in that many bytes.
         let packet = unsafe { NonNull::slice_from_raw_parts(peer.journal.keep(len), len).as_ref() };
-        if len > peer.express || !self.carriers[peer.current].fabric.send_copy(rank, packet, more) {
-            self.fall_behind(rank, len);
+        if len <= peer.express {
+            let fabric = &mut *self.carriers[peer.current].fabric;
+            if peer.inflow.due >= peer.ack_in_passing {
+                acknowledge_in_passing(peer, fabric, rank);
+            }
+            if fabric.send_copy(rank, packet, more) {
+                return;
+            }
         }
+        self.fall_behind(rank, len);
     }
 
     #[cold]
@@ -65,7 +74,8 @@ impl Paths {
         let ready = self.is_ready(rank);
         let memory = self.peers.totals.journal_memory;
         let peer = self.peers.get(rank);
-        let may_wait = peer.stage != Stage::Up && peer.journal.len() < BEFORE_OPENING && memory < THRIFTY;
+        let allowance = if peer.stage == Stage::Queued { THRIFTY / 16 } else { THRIFTY };
+        let may_wait = peer.stage != Stage::Up && peer.journal.len() < BEFORE_OPENING && memory < allowance;
         if !(ready || may_wait || peer.heard_bye) {
             return None;
         }
@@ -109,11 +119,19 @@ impl Paths {
             return Post::Retry;
         }
         let peer = self.peers.get(rank);
-        let fabric = &mut *self.carriers[peer.current].fabric;
-        if peer.inflow.due >= ACK_IN_PASSING
-            && fabric.send_copy(rank, &Note::Ack(peer.inflow.delivered).encode(), true)
+        // A program that waits for each send and hears nothing in between would have every one copied anyway.
+        // As packets they need no wait, and so share system calls, until it is time to read acknowledgements.
+        let one_way = peer.heard_at_stream.replace(peer.inflow.delivered) == Some(peer.inflow.delivered);
+        if one_way
+            && data.len() <= SHORT_STREAM
+            && !peer.journal.has_loans()
+            && peer.journal.len() < 2 * ACK_EVERY
         {
-            peer.receipt();
+            return Post::Refused;
+        }
+        let fabric = &mut *self.carriers[peer.current].fabric;
+        if peer.inflow.due >= peer.ack_in_passing {
+            acknowledge_in_passing(peer, fabric, rank);
         }
         // SAFETY: the caller's token is held back until the fabric is done with `data`.
         let in_fabric = match unsafe { fabric.stream(rank, label, data, self.posts.next()) } {
@@ -154,6 +172,8 @@ impl Paths {
                     return moved;
                 }
             } else if !(thrifty && peer.ask()) {
+                let streams = peer.ways[peer.current].limits.is_some_and(|limits| limits.stream < usize::MAX);
+                peer.ack_in_passing = if streams { ACK_IN_PASSING } else { usize::MAX };
                 peer.express = longest_packet(peer);
                 return moved;
             }
@@ -169,6 +189,13 @@ impl Paths {
         if affordable && peer.posts == 0 && peer.journal.has_loans() && peer.journal.len() < ACK_EVERY {
             peer.journal.copy_loans(|post| self.posts.release(post));
         }
+    }
+}
+
+#[inline(never)]
+fn acknowledge_in_passing(peer: &mut Peer, fabric: &mut dyn Fabric, rank: Rank) {
+    if fabric.send_copy(rank, &Note::Ack(peer.inflow.delivered).encode(), true) {
+        peer.receipt();
     }
 }
 

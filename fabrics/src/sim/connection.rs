@@ -155,12 +155,18 @@ impl State {
         let (fabric, is_cut, is_callee) =
             (connection.fabric, connection.is_cut, connection.ends[1].rank == rank);
         let (end, other) = connection.ends_from(rank);
-        let peer = other.rank;
+        let (peer, port) = (other.rank, &mut self.hosts[rank as usize].ports[fabric]);
+        let is_expected = port.open.contains_key(&peer) || port.dials.contains_key(&peer);
+        let is_full = port.open.len() + port.dials.len() >= self.models[fabric].footprint.most_connections();
         match end.phase {
             Phase::Severed => false,
             Phase::Unaware if is_cut => {
                 self.sever(id, rank);
                 true
+            }
+            Phase::Unaware if is_full && !is_expected => {
+                port.busy.insert(id);
+                false
             }
             Phase::Unaware if is_callee || other.phase == Phase::Open => {
                 end.phase = Phase::Open;

@@ -14,10 +14,12 @@ use crate::{Rank, Token};
 
 /// A send this long after the last one belongs to no burst.
 const QUIET_GAP: Duration = Duration::from_micros(20);
+/// The most that the kernel passes down in one piece. A runt after it costs nearly as much.
+const SEGMENT: usize = 65483;
 /// A burst is written when it has this many bytes.
-const BURST: usize = 120 << 10;
-/// The most written in one call: a whole number of loopback segments, which leaves no runt between calls.
-const WRITE: usize = 8 * 65483;
+const BURST: usize = 2 * SEGMENT;
+/// The most written in one call.
+const WRITE: usize = 8 * SEGMENT;
 /// The most writes in one turn, so that reading is not held up.
 const WRITES: usize = 8;
 
@@ -83,14 +85,16 @@ impl Link {
         self.last_send = Some((polls, Instant::now()));
     }
 
-    /// Writes what the socket will take.
-    pub fn flush(&mut self, finished: &mut Vec<Token>) -> Result<(), Errno> {
+    /// Writes what the socket will take, but for a runt at the end if `more_may_follow`.
+    pub fn flush(&mut self, more_may_follow: bool, finished: &mut Vec<Token>) -> Result<(), Errno> {
+        let kept = if more_may_follow { self.outbox.len() % SEGMENT } else { 0 };
         for _ in 0..WRITES {
-            if self.outbox.is_empty() || !self.outbox.write(self.socket.as_fd(), WRITE, finished)? {
+            let len = WRITE.min(self.outbox.len() - kept);
+            if len == 0 || !self.outbox.write(self.socket.as_fd(), len, finished)? {
                 break;
             }
         }
-        self.blocked = !self.outbox.is_empty();
+        self.blocked = self.outbox.len() > kept;
         Ok(())
     }
 

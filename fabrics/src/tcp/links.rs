@@ -106,23 +106,20 @@ impl Links {
         }
     }
 
-    /// Writes `peer`'s outbox, unless its last send may have followers.
+    /// Writes `peer`'s outbox, as far as no follower could share the system call.
     fn send(&mut self, peer: Rank, more: bool) {
         let Some(link) = find(&mut self.by_rank, peer) else { return };
-        if link.has_full_burst() || !more && !link.is_in_burst(self.polls) {
-            self.flush(peer);
-            let Some(link) = find(&mut self.by_rank, peer) else { return };
-            link.note_send(self.polls);
-            if link.blocked {
-                self.alarm.within(HOLD);
-            }
-            return;
+        let in_burst = link.held || !more && link.is_in_burst(self.polls);
+        if link.has_full_burst() || !more && !in_burst {
+            self.write(peer, more || in_burst);
+            find(&mut self.by_rank, peer).into_iter().for_each(|link| link.note_send(self.polls));
         }
-        link.held = !more;
+        let Some(link) = find(&mut self.by_rank, peer).filter(|link| !link.outbox.is_empty()) else { return };
+        link.held = in_burst;
         if self.held.last() != Some(&peer) {
             self.held.push(peer);
         }
-        if !more {
+        if in_burst || link.blocked {
             self.alarm.within(HOLD);
         }
     }
@@ -271,9 +268,14 @@ impl Links {
 
     /// Says whether anything was written.
     fn flush(&mut self, peer: Rank) -> bool {
+        self.write(peer, false)
+    }
+
+    fn write(&mut self, peer: Rank, more_may_follow: bool) -> bool {
         let Some(link) = find(&mut self.by_rank, peer) else { return false };
         let (was_blocked, before) = (link.blocked, link.outbox.len());
-        let flushed = link.flush(&mut self.finished).and_then(|()| link.watch(&self.watcher));
+        let flushed =
+            link.flush(more_may_follow, &mut self.finished).and_then(|()| link.watch(&self.watcher));
         let wrote = link.outbox.len() < before;
         self.blocked = self.blocked + usize::from(link.blocked) - usize::from(was_blocked);
         if self.count > ROOMY_LINKS {

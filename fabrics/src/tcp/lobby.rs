@@ -72,6 +72,8 @@ impl Call {
 pub struct Lobby {
     job: Job,
     listener: Listener,
+    /// What the listener is watched for.
+    door: EventFlags,
     /// Readable when [`Lobby::attend`] has work.
     pub watcher: Watcher,
     attempts: BTreeMap<u64, Attempt>,
@@ -91,6 +93,7 @@ impl Lobby {
         Ok(Self {
             job: job.clone(),
             listener,
+            door: EventFlags::IN,
             watcher,
             attempts: BTreeMap::new(),
             last_key: LISTENER,
@@ -140,6 +143,14 @@ impl Lobby {
         for key in Vec::from_iter(self.attempts.iter().filter(|(_, it)| is_its(it)).map(|(&key, _)| key)) {
             self.remove(key);
         }
+    }
+
+    /// Leaves callers in the kernel's queue while the handshakes under way would take all the `room`.
+    pub fn keep_door(&mut self, room: usize) -> Result<(), Errno> {
+        let callers =
+            || self.attempts.values().filter(|it| it.dialled.is_none()).count() - self.strangers.len();
+        let door = if self.attempts.len() < room || callers() < room { EventFlags::IN } else { NOTHING };
+        self.watcher.change(&self.listener.socket, LISTENER, std::mem::replace(&mut self.door, door), door)
     }
 
     /// Advances every handshake whose socket is ready.
@@ -306,7 +317,7 @@ impl Lobby {
         self.watcher.change(&attempt.handshake.socket, key, attempt.interest, EventFlags::IN)?;
         attempt.interest = EventFlags::IN;
         if attempt.handshake.reply(&self.job, peer.rank)? {
-            socket::be_patient(&attempt.handshake.socket)?;
+            socket::settle(&attempt.handshake.socket)?;
             let socket = self.remove(key).map(|attempt| attempt.handshake.socket);
             self.forget(peer.rank);
             self.outcomes.extend(socket.map(|socket| Outcome { peer, socket: Ok(socket) }));

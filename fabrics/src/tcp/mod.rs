@@ -18,6 +18,7 @@ use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
 use rustix::process::Resource;
 
 use self::address::{Home, Route};
@@ -49,12 +50,15 @@ pub fn open(job: &Job) -> Result<Box<dyn Fabric>, Fault> {
     }
 }
 
+/// What the fabric holds while it has no connection, as under an RDMA fabric that works.
+pub const IDLE_MEMORY: usize = inbox::SHARED_BUFFER;
+
 /// What is not yet written is counted where it is kept for resending. The kernel's buffers are not counted:
 /// they hold only what is in flight.
-pub fn footprint() -> Footprint {
+fn footprint() -> Footprint {
     const IDLE_SOCKET: usize = 4 << 10;
     Footprint {
-        shared: inbox::SHARED_BUFFER + links::ROOMY_LINKS * outbox::CAPACITY,
+        shared: IDLE_MEMORY + links::ROOMY_LINKS * outbox::CAPACITY,
         per_connection: size_of::<link::Link>() + IDLE_SOCKET,
         connections: 1024,
     }
@@ -76,6 +80,7 @@ struct Tcp {
     contacts: HashMap<Rank, Contact>,
     lobby: Lobby,
     links: Links,
+    most_links: usize,
     fault: Option<Fault>,
     last_look: Instant,
     last_move: Instant,
@@ -94,6 +99,7 @@ impl Tcp {
             contacts,
             lobby,
             links,
+            most_links: usize::MAX,
             fault: None,
             last_look: now,
             last_move: now,
@@ -111,8 +117,7 @@ impl Tcp {
             if key != LOBBY {
                 moved |= self.links.serve(key as Rank, flags, sink, now);
             } else if let Err(error) = self.lobby.attend(now) {
-                let why = socket::explain(error);
-                self.fault = Some(Fault::Broken(format!("cannot accept a TCP connection: {why}")));
+                self.fail_to_accept(error);
             }
         }
         if let Some(delay) = self.lobby.keep_time(now) {
@@ -129,8 +134,21 @@ impl Tcp {
             }
             moved = true;
         }
-        self.links.make_round(now);
+        self.keep_house(now);
         moved
+    }
+
+    /// Does what no socket asks for, so also before a sleep.
+    fn keep_house(&mut self, now: Instant) {
+        self.links.make_round(now);
+        if let Err(error) = self.lobby.keep_door(self.most_links.saturating_sub(self.links.count)) {
+            self.fail_to_accept(error);
+        }
+    }
+
+    fn fail_to_accept(&mut self, error: Errno) {
+        self.fault =
+            Some(Fault::Broken(format!("cannot accept a TCP connection: {}", socket::explain(error))));
     }
 
     /// Reports ended links and streams.
@@ -184,6 +202,10 @@ impl Fabric for Tcp {
         let descriptors = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let most = footprint();
         Footprint { connections: most.connections.min(descriptors as usize / 2), ..most }
+    }
+
+    fn limit_callers(&mut self, most: usize) {
+        self.most_links = most;
     }
 
     fn describe(&self) -> Vec<String> {
@@ -247,7 +269,7 @@ impl Fabric for Tcp {
 
     fn arm(&mut self) -> bool {
         self.links.cool();
-        self.links.make_round(Instant::now());
+        self.keep_house(Instant::now());
         self.links.is_idle() && self.lobby.outcomes.is_empty()
     }
 

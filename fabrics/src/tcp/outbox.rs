@@ -16,7 +16,7 @@ pub const CAPACITY: usize = 256 << 10;
 /// The most streams queued for one peer.
 const STREAMS: usize = 256;
 /// The most pieces in one write.
-const PIECES: usize = 64;
+const PIECES: usize = 128;
 
 struct Stream {
     /// Where in the frames these bytes go.

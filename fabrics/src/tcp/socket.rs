@@ -22,6 +22,10 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// Every kernel has this one and lets any user choose it.
 const LOOPBACK_CONGESTION: &str = "reno";
 
+/// On loopback the sender's core runs both ends of the protocol, unless the window holds it back: then the
+/// reader's core sends what it makes room for. A real network needs the window that the kernel tunes.
+const LOOPBACK_RECEIVE_BUFFER: usize = 256 << 10;
+
 pub struct Listener {
     pub socket: Socket,
     pub port: u16,
@@ -98,8 +102,11 @@ pub fn dial(Route { address, narrow }: Route, timeout: Duration) -> Result<Socke
     }
 }
 
-/// Lifts the time limit of a dial, which a stopped peer with a full buffer would run into.
-pub fn be_patient(socket: &Socket) -> Result<(), Errno> {
+/// Readies a proved connection. A stopped peer with a full buffer would run into the time limit of the dial.
+pub fn settle(socket: &Socket) -> Result<(), Errno> {
+    if far_end(socket).is_some_and(|ip| ip.is_loopback()) {
+        sockopt::set_socket_recv_buffer_size(socket, LOOPBACK_RECEIVE_BUFFER)?;
+    }
     sockopt::set_tcp_user_timeout(socket, 0)
 }
 

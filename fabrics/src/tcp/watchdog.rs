@@ -47,7 +47,8 @@ pub fn pulse(socket: BorrowedFd) -> Pulse {
     if queued == 0 {
         Pulse::Settled
     } else if ignored || info.tcpi_probes > TRIES {
-        let large = ignored && queued > super::socket::SMALL_SEGMENT;
+        // A packet that this host's own interface drops is counted as a probe.
+        let large = queued > super::socket::SMALL_SEGMENT;
         Pulse::Stalled { segment: large.then_some(queued.min(info.tcpi_snd_mss)) }
     } else {
         Pulse::Moving

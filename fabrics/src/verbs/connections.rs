@@ -168,8 +168,9 @@ impl Verbs {
         if id.is_extra() && self.links.get(LinkId::main(id.peer())).is_none() {
             return;
         }
-        let mut dial = None;
+        let (mut dial, is_full) = (None, !id.is_extra() && self.links.len() >= self.most_links);
         let starts_afresh = match self.links.get(id) {
+            None if is_full => return,
             None if visit.calls_for_a_link() => true,
             None => return,
             Some(link) => {

@@ -49,7 +49,7 @@ use crate::{
 
 const PACKET: usize = (8 << 10) + PACKET_HEADER;
 /// Up to the eager limit, copying at both ends takes less time than asking the receiver first.
-const LIMITS: Limits = Limits { packet: PACKET, eager: 16 << 10, stream: usize::MAX, slice: PACKET };
+pub const LIMITS: Limits = Limits { packet: PACKET, eager: 16 << 10, stream: usize::MAX, slice: PACKET };
 
 /// How many polls pass between reads of the device's events, which take a system call.
 const POLLS_PER_CHECK: u32 = 4096;
@@ -89,6 +89,7 @@ pub fn open_with(job: &Job, tuning: &Tuning) -> Result<Box<dyn Fabric>, Fault> {
     }
     Ok(Box::new(Verbs {
         links: Links::default(),
+        most_links: usize::MAX,
         exposures: Exposures::default(),
         porches,
         rails,
@@ -116,7 +117,7 @@ pub fn footprint(_job_size: u32) -> Footprint {
 }
 
 fn footprint_of(rails: usize) -> Footprint {
-    const BUDGET: usize = 20 << 20;
+    const BUDGET: usize = 17 << 20;
     /// The sizes of entries on a ConnectX adapter, and a generous figure for the kernel's part of a queue.
     const SEND_ENTRY: usize = 256 + 16;
     const OTHER_ENTRY: usize = 64;
@@ -133,6 +134,7 @@ fn footprint_of(rails: usize) -> Footprint {
 /// The first fields are dropped in order, each before those that it was made from.
 struct Verbs {
     links: Links,
+    most_links: usize,
     exposures: Exposures,
     porches: Vec<Porch>,
     rails: Vec<Rail>,
@@ -253,6 +255,10 @@ impl Fabric for Verbs {
 
     fn footprint(&self) -> Footprint {
         footprint_of(self.rails.len())
+    }
+
+    fn limit_callers(&mut self, most: usize) {
+        self.most_links = most.saturating_mul(self.rails.len());
     }
 
     fn describe(&self) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 const HELP: &str = "\
 Usage: weft COMMAND
 
-  info      Show this machine's cores, where Weft is installed, and its settings
+  info      Show this machine's cores and fabrics, where Weft is installed, and its settings
   version   Show Weft's version
 
 Start programs with mpiexec.";

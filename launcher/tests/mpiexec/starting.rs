@@ -92,4 +92,8 @@ fn info_shows_the_cores_and_the_installation() {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     assert!(status.contains(&format!("Cpus_allowed_list:\t{}\n", row("Usable CPUs"))));
     assert!(row("Library").contains("/lib/libmpi.so.12"));
+    assert!(row("  tcp ").starts_with("listens on "));
+    if !std::fs::exists("/sys/class/infiniband").unwrap() {
+        assert!(row("  verbs ").starts_with("absent: "));
+    }
 }

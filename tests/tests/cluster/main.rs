@@ -5,5 +5,6 @@ mod fortran;
 mod hosts;
 mod job_endings;
 mod launching;
+mod networks;
 mod other_launchers;
 mod watching;

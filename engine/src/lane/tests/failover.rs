@@ -45,6 +45,12 @@ fn broken_and_closed_connections_lose_double_and_reorder_nothing() {
             }
         }
         run.settle();
+        // A buffered send outlives its operation, and its last answer may be waiting for a path.
+        for turn in 0..20_000 {
+            if run.lanes.iter().any(|lane| lane.protocol.requests.live() > 0) {
+                run.progress(turn % size as usize);
+            }
+        }
         run.check();
         failovers += sim.warnings().iter().filter(|warning| warning.contains("goes on over")).count();
     }
