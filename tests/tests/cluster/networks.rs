@@ -1,6 +1,6 @@
 //! Networks that mislead, drop, block and break.
 
-use weft_tests::{Cluster, Job, Run};
+use weft_tests::{Cluster, Job, Run, compile, root};
 
 /// Traffic that goes on while rank 0 runs `command`.
 fn outage(command: &str) -> Job {
@@ -55,6 +55,19 @@ fn peers_are_known_behind_address_translation() {
         ));
     }
     assert_eq!(cluster.spread(outage(":")).succeeds().stderr, "");
+}
+
+#[test]
+fn a_network_that_drops_large_packets_is_worked_around_and_named() {
+    let cluster = Cluster::new(4);
+    for (index, host) in cluster.hosts.iter().enumerate() {
+        // A virtual switch would pass a batch of packets whatever their size.
+        host.sh("ip link set eth0 gso_max_segs 1");
+        cluster.switch.sh(&format!("ip link set eth0-{index} mtu 1000"));
+    }
+    let program = compile("transpose", &[root().join("tests/programs/transpose.f90")], &[]);
+    let run = cluster.spread(Job::of(program).ranks(16)).succeeds();
+    check_warning(&run, &["lost its tcp connection to rank", "made a new one"]);
 }
 
 #[test]
