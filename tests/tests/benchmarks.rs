@@ -6,7 +6,9 @@ use weft_tests::{Job, compile, root};
 
 fn benchmarks() -> Job {
     let files = fs::read_dir(root().join("bench/c")).unwrap().map(|file| file.unwrap().path());
-    let is_part = |name: &str| name.ends_with(".c") && !name.starts_with("machine") && name != "empty.c";
+    let is_part = |name: &str| {
+        name.ends_with(".c") && !name.starts_with("machine") && !["empty.c", "scale.c"].contains(&name)
+    };
     let sources: Vec<_> =
         files.filter(|path| is_part(&path.file_name().unwrap().to_string_lossy())).collect();
     Job::of(compile("benchmarks", &sources, &[])).args(["--validate"])

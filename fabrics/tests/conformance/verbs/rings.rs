@@ -76,7 +76,9 @@ fn old_payload_is_never_taken_for_a_parcel() {
         let trailer = [[16, 0], [8, 0], count.wrapping_add(64).to_le_bytes(), [0, 1]].concat();
         rig.deliver(0, 1, &trailer.repeat(127 - usize::from(count) / 2));
     }
-    assert!(receives() - before < 20, "the ring was not used");
+    // Credit comes back in notes, which take receive buffers too.
+    let queued = receives() - before;
+    assert!(queued < 100, "the ring was not used: {queued} receives");
     (0..100).for_each(|_| _ = rig.nodes[1].poll().unwrap());
     assert_eq!(rig.nodes[1].got(0).len(), 200);
 }
