@@ -7,7 +7,8 @@
 
 #include "machine.h"
 
-enum { LARGEST_BURST = 256 << 10 };
+/* The receive buffer and the congestion control are those that measure fastest on loopback. */
+enum { LARGEST_BURST = 256 << 10, RECEIVE_BUFFER = 256 << 10 };
 
 static int ends[2];
 
@@ -16,11 +17,16 @@ void prepare_sockets(void) {
     struct sockaddr *generic = (struct sockaddr *)&address;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+    setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+    setsockopt(ends[0], IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
     if (bind(listener, generic, sizeof address) || listen(listener, 1) ||
         getsockname(listener, generic, &(socklen_t){sizeof address}) || connect(ends[0], generic, sizeof address) ||
         (ends[1] = accept(listener, NULL, NULL)) < 0)
         fail("cannot connect over loopback: %m");
-    for (int i = 0; i < 2; i++) setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    for (int i = 0; i < 2; i++) {
+        setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        setsockopt(ends[i], SOL_SOCKET, SO_RCVBUF, &(int){RECEIVE_BUFFER}, sizeof(int));
+    }
 }
 
 typedef struct {
