@@ -3,9 +3,10 @@
 
 use super::allgather::allgather;
 use super::broadcast::broadcast;
+use super::cube::{Cube, in_cube};
+use super::longest;
 use super::reduce::{operands, reduce};
 use super::reduce_scatter::{pass_sums_round, reduce_scatter, ring_window};
-use super::{distances, longest};
 use crate::collective::planner::Planner;
 use crate::collective::schedule::{Readers, Span};
 use crate::collective::shape::Operation;
@@ -36,8 +37,8 @@ pub fn allreduce(p: &mut Planner, team: &Team, input: Span, output: Span) {
             reduce_scatter(p, team, &input.split(team.size(), p.unit), outputs[team.me]);
             allgather(p, team, outputs[team.me], &outputs);
         }
-        Algorithm::Rabenseifner => in_cube(p, team, input, output, rabenseifner),
-        _ => in_cube(p, team, input, output, doubling),
+        Algorithm::Rabenseifner => in_cube(p, team, input, output, output, rabenseifner),
+        _ => in_cube(p, team, input, output, output, doubling),
     }
 }
 
@@ -70,66 +71,16 @@ fn shared_ring(p: &mut Planner, team: &Team, input: Span, output: Span) {
     }
 }
 
-/// A member's view of a hypercube: its partner along each axis, and the buffers that it works in.
-struct Cube<'a> {
-    team: &'a Team,
-    partners: Vec<usize>,
-    /// What has been reduced so far.
-    sum: Span,
-    stage: Span,
-    output: Span,
-}
-
-impl Cube<'_> {
-    /// Trades `given` for the partner's values of the part `kept`, and reduces that part in rank order.
-    fn trade(&mut self, p: &mut Planner, partner: usize, given: Part, kept: Part) {
-        let theirs = self.stage.first(kept.len());
-        p.send(self.team, partner, self.sum.part(given));
-        p.receive(self.team, partner, theirs);
-        p.wait();
-        let mine = self.sum.part(kept.clone());
-        let (left, right) = if partner < self.team.me { (theirs, mine) } else { (mine, theirs) };
-        p.reduce(left, right, self.output.part(kept));
-        self.sum = self.output;
-    }
-}
-
-type Part = std::ops::Range<usize>;
-
-/// Runs `algorithm` on a power of two of the members. The first few pair up, and one of each pair sits out.
-fn in_cube(p: &mut Planner, team: &Team, input: Span, output: Span, algorithm: fn(&mut Planner, &mut Cube)) {
-    let corners = 1 << team.size().ilog2();
-    let pairs = team.size() - corners;
-    let paired = team.me < 2 * pairs;
-    if paired && team.me % 2 == 1 {
-        p.send(team, team.me - 1, input);
-        p.wait();
-        p.receive(team, team.me - 1, output);
-        return p.wait();
-    }
-    let corner = if paired { team.me / 2 } else { team.me - pairs };
-    let partners = distances(2, corners).map(|axis| corner ^ axis).map(|other| other + other.min(pairs));
-    let mut cube =
-        Cube { team, partners: partners.collect(), sum: input, stage: p.scratch(input.len), output };
-    if paired {
-        cube.trade(p, team.me + 1, 0..0, 0..input.len);
-    }
-    algorithm(p, &mut cube);
-    if paired {
-        p.send(team, team.me + 1, output);
-        p.wait();
-    }
-}
-
 /// Partners trade whole vectors along each axis.
-fn doubling(p: &mut Planner, cube: &mut Cube) {
+fn doubling(p: &mut Planner, cube: &mut Cube) -> Span {
     for partner in cube.partners.clone() {
         cube.trade(p, partner, 0..cube.output.len, 0..cube.output.len);
     }
+    cube.output
 }
 
 /// Partners halve the part that each reduces along each axis, then retrace their steps with the results.
-fn rabenseifner(p: &mut Planner, cube: &mut Cube) {
+fn rabenseifner(p: &mut Planner, cube: &mut Cube) -> Span {
     let mut part = 0..cube.output.len;
     let mut halvings = Vec::new();
     for partner in cube.partners.clone() {
@@ -145,4 +96,5 @@ fn rabenseifner(p: &mut Planner, cube: &mut Cube) {
         p.receive(cube.team, partner, cube.output.part(given));
         p.wait();
     }
+    cube.output
 }

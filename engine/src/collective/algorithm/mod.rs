@@ -7,6 +7,7 @@ mod allreduce;
 mod alltoall;
 mod barrier;
 mod broadcast;
+mod cube;
 mod exchange;
 mod gather;
 mod inter;

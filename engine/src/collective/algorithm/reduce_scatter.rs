@@ -3,6 +3,7 @@
 //! In place, the output lies over the first blocks. Every algorithm here reads a window of all the blocks
 //! before it writes that window of the output, which is therefore never ahead of the reading.
 
+use super::cube::in_cube;
 use super::{STAGE, longest, reduce, scatter, total};
 use crate::collective::board::ring_bytes;
 use crate::collective::planner::{Planner, Round};
@@ -28,6 +29,7 @@ pub fn reduce_scatter(p: &mut Planner, team: &Team, blocks: &[Span], output: Spa
             reduce::reduce_without_splitting(p, team, vector, sum, 0);
             hand_out(p, team, sum, blocks, output);
         }
+        Algorithm::Halving => halving(p, team, blocks, output),
         _ => pairwise(p, team, blocks, output),
     }
 }
@@ -40,6 +42,26 @@ pub fn hand_out(p: &mut Planner, team: &Team, sum: Span, like: &[Span], output: 
     } else {
         scatter::direct(p, team, &blocks, output, 0);
     }
+}
+
+/// Partners halve the blocks that each reduces along each axis, the longest first. That mixes the operands' order.
+fn halving(p: &mut Planner, team: &Team, blocks: &[Span], output: Span) {
+    let vector = Span { len: total(blocks), ..blocks[0] };
+    let start = |member: usize| blocks.get(member).map_or(vector.len, |block| block.offset - vector.offset);
+    let sums = p.scratch(vector.len);
+    in_cube(p, team, vector, sums, output, |p, cube| {
+        for (axis, partner) in cube.partners.clone().into_iter().enumerate().rev() {
+            let half = |corner: usize| {
+                let first = corner >> axis << axis;
+                start(cube.member(first))..start(cube.member(first + (1 << axis)))
+            };
+            let (given, kept) = (half(cube.corner ^ (1 << axis)), half(cube.corner));
+            cube.trade(p, partner, given, kept);
+        }
+        let block = |member| sums.part(start(member)..start(member + 1));
+        p.copy(block(team.me), output);
+        block(team.me + 1)
+    });
 }
 
 /// Everyone sends each block straight to its owner. They arrive from ever lower members, wrapping round,

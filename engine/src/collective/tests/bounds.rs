@@ -38,7 +38,7 @@ fn at_1024_ranks_messages_stay_within_the_textbook_bounds() {
     ];
     // Each of these has a step for every pair of ranks.
     let slow: &[Bound] = &[
-        (ReduceScatter, "", 1, LOG, 2 * RANKS),
+        (ReduceScatter, "", 1, LOG, RANKS - 1),
         (Allgather, "", 1, LOG, RANKS - 1),
         (Alltoall, "", 1, LOG, LOG * RANKS / 2),
         (Allgather, "allgather=ring", 1, RANKS - 1, RANKS - 1),
