@@ -216,9 +216,14 @@ impl Paths {
         }
         let peer = self.peers.get(rank);
         match peer.stage {
-            Stage::Seeking(search) => self.search(rank, search),
+            // Once more if the search has ended, for the timer of the stage that follows.
+            Stage::Seeking(search) => self
+                .search(rank, search)
+                .or_else(|| (self.peers.get(rank).stage == Stage::Up).then(|| self.advance(rank))?),
             Stage::Lost(since) => self.mourn(rank, since),
             Stage::Parking => self.remind(rank),
+            // A peer that loses the connection before it has heard anything does not call back.
+            Stage::Up if peer.inflow.stamp.is_none() && !peer.heard_bye => self.remind(rank),
             Stage::Up if self.closing && !peer.journal.is_empty() => self.remind(rank),
             _ => {
                 let current = peer.current;

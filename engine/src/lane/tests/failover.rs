@@ -23,7 +23,8 @@ fn models(seed: u64, connections: usize) -> [Model; 3] {
 fn broken_and_closed_connections_lose_double_and_reorder_nothing() {
     let seeds = if std::env::var_os("WEFT_TEST_FULL").is_some() { 10_000 } else { 1_000 };
     let mut failovers = 0;
-    for seed in 0..seeds {
+    // In this one, a connection is cut before its callee has heard anything, and the caller is not told.
+    for seed in std::iter::once(7976).chain(0..seeds) {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let (size, cap) = (random.u32(2..=4), [1, 2, usize::MAX, usize::MAX][random.usize(..4)]);
