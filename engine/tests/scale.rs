@@ -17,8 +17,8 @@ use weft_fabrics::{tcp, verbs};
 const RANKS: usize = 4096;
 const PER_NODE: usize = 16;
 const NOBODY: usize = RANKS;
-/// A rank's pool of shared memory, and its rings to its node's other ranks.
-const SHARED_MEMORY: usize = 3 << 20;
+/// A rank's 16 pool blocks and 4 trays of shared memory, and its rings to its node's other ranks.
+const SHARED_MEMORY: usize = ((16 + 4) * 132 + (PER_NODE - 1) * 33) << 10;
 
 thread_local!(static PAYER: Cell<usize> = const { Cell::new(NOBODY) });
 static HELD: [AtomicUsize; RANKS + 1] = [const { AtomicUsize::new(0) }; RANKS + 1];

@@ -43,7 +43,7 @@ impl Room {
 impl Trays {
     /// A large node gets fewer trays for each member, since even a short packet claims a whole one.
     pub fn new(members: usize) -> Self {
-        Self { unissued: (256 / members).clamp(2, TRAYS), ..Self::default() }
+        Self { unissued: (64 / members).clamp(2, TRAYS), ..Self::default() }
     }
 
     /// Whether [`Trays::take`] would give one, or another can be issued.
