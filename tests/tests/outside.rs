@@ -29,35 +29,45 @@ fn succeeds_on_weft(job: Job, ranks: u32) -> Run {
 }
 
 fn has_one_size(benchmark: &str) -> bool {
-    ["Barrier", "Ibarrier", "Fetch_and_op", "Compare_and_swap"].contains(&benchmark)
+    ["Barrier", "BarrierMT", "Ibarrier", "Fetch_and_op", "Compare_and_swap"].contains(&benchmark)
 }
 
-/// Every benchmark in the list that the program prints must then run, up to the largest message.
-fn whole_default_list(program: &str, ranks: u32, fabric: &str) {
-    let iterations = if full() { "100" } else { "2" };
-    // IMB-RMA runs its atomics only on two ranks, and leaves them out unless it may start from two.
-    let fewest = if program == "IMB-RMA" { 2 } else { ranks };
-    let job = Job::of(outside(program)).args(["-iter", iterations, "-npmin", &fewest.to_string()]);
-    let run = succeeds_on_weft(job.fabric(fabric), ranks);
+/// The benchmarks that a program lists at its start.
+fn listed(run: &Run) -> Vec<&str> {
     let (_, after_heading) = run.stdout.split_once("List of Benchmarks to run:").unwrap();
-    let list = after_heading.trim_start().split("\n\n").next().unwrap();
-    let names: Vec<_> = list
-        .lines()
-        .filter_map(|line| line.strip_prefix("# "))
-        .map(str::trim_end)
-        .filter(|name| !name.contains(' '))
-        .collect();
-    assert!(names.len() >= 13, "{run}");
-    for name in names {
+    let list = after_heading.trim_start_matches(['\n', '#', ' ']).split("\n\n").next().unwrap();
+    let lines = list.lines().map(|line| line.trim_matches(['#', ' ']));
+    lines
+        .take_while(|name| !name.starts_with("Minimum"))
+        .filter(|name| !name.is_empty() && !name.contains(' '))
+        .collect()
+}
+
+fn assert_each_reached(run: &Run, benchmarks: &[&str], bytes: usize) {
+    for &name in benchmarks {
         let section = run
             .stdout
             .split("# Benchmarking ")
             .find(|section| section.split_whitespace().next() == Some(name));
         assert!(
-            section.is_some_and(|rows| has_one_size(name) || rows.contains(" 4194304 ")),
+            section.is_some_and(|rows| has_one_size(name) || rows.contains(&format!(" {bytes} "))),
             "{name}: {run}"
         );
     }
+}
+
+fn iterations() -> &'static str {
+    if full() { "100" } else { "2" }
+}
+
+/// Every benchmark in the list that the program prints must then run, up to the largest message.
+fn whole_default_list(program: &str, ranks: u32, fabric: &str) {
+    // IMB-RMA runs its atomics only on two ranks, and leaves them out unless it may start from two.
+    let fewest = if program == "IMB-RMA" { 2 } else { ranks };
+    let job = Job::of(outside(program)).args(["-iter", iterations(), "-npmin", &fewest.to_string()]);
+    let run = succeeds_on_weft(job.fabric(fabric), ranks);
+    assert!(listed(&run).len() >= 13, "{run}");
+    assert_each_reached(&run, &listed(&run), 4 << 20);
     assert!(run.stdout.contains("All processes entering MPI_Finalize"), "{run}");
 }
 
@@ -82,6 +92,34 @@ fn imb_nbc() {
 fn imb_rma() {
     whole_default_list("IMB-RMA", 3, "shm");
     whole_default_list("IMB-RMA", 2, "tcp");
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "Intel builds its benchmarks only for x86-64")]
+fn imb_p2p() {
+    // Its three-dimensional stencil needs eight ranks.
+    let job = Job::of(outside("IMB-P2P")).args(["-iter", iterations(), "-pause", "0", "-msglog", "0:18"]);
+    for fabric in FABRICS {
+        let run = succeeds_on_weft(job.clone().fabric(fabric), 8);
+        assert_eq!(listed(&run).len(), 8, "{run}");
+        assert_each_reached(&run, &listed(&run), 1 << 18);
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "Intel builds its benchmarks only for x86-64")]
+fn imb_mt() {
+    let job = Job::of(outside("IMB-MT"))
+        .env("LD_LIBRARY_PATH", outside("../lib"))
+        .env("OMP_NUM_THREADS", "2")
+        .args(["-thread_level", "multiple", "-check", "on", "-warmup", "1", "-repeat", iterations()])
+        .args(["-count", "1,1000,100000"]);
+    let benchmarks = "PingPongMT PingPingMT SendRecvMT ExchangeMT UniBandMT BiBandMT BarrierMT BcastMT ReduceMT AllReduceMT";
+    for fabric in FABRICS {
+        let run = succeeds_on_weft(job.clone().fabric(fabric), 2);
+        assert_each_reached(&run, &Vec::from_iter(benchmarks.split(' ')), 800_000);
+        assert!(!run.stdout.contains("CHECK FAILURES"), "{run}");
+    }
 }
 
 #[test]
