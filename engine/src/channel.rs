@@ -271,7 +271,7 @@ impl Channel {
 impl Engine {
     /// Starts to receive a message that a matched probe has set aside.
     pub fn imrecv(&self, message: Message, buffer: Buffer) -> Result<Request> {
-        self.lock().receive_message(message, buffer)
+        self.owner(message.request()).lock().receive_message(message, buffer)
     }
 }
 

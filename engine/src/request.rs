@@ -1,6 +1,6 @@
 //! Operations in flight: their handles, their results and the table that holds them.
 
-use weft_fabrics::{Rank, Region};
+use weft_fabrics::{MOST_LANES, Rank, Region};
 
 use crate::buffer::{Scatter, Span, Spare, View};
 use crate::lane::Starter;
@@ -9,14 +9,15 @@ use crate::{ANY_SOURCE, ANY_TAG, Buffer, Class, Envelope, Error, Mode, PROC_NULL
 
 const INDEX_BITS: u32 = 22;
 const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
-const HANDLE_MASK: u32 = (1 << 26) - 1;
+/// A handle holds an index, a generation and a lane, from its lowest bits up.
+const LANE_SHIFT: u32 = 26;
 /// Set in a free slot's handle, which therefore equals no real one.
 const FREE: u32 = 1 << 31;
 
 /// The index that ends a list. Its slot belongs to [`Request::SENT`], which is never in one.
 pub(crate) const NIL: u32 = 0;
 
-/// A handle to an operation: an index and a generation, in 26 bits.
+/// A handle to an operation: an index, a generation and a lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Request(u32);
@@ -24,6 +25,8 @@ pub struct Request(u32);
 impl Request {
     /// Stands for every send that was complete when its call returned.
     pub const SENT: Self = Self(0);
+    /// How many bits a handle takes. One of the first lane takes only 26.
+    pub const BITS: u32 = LANE_SHIFT + MOST_LANES.ilog2();
 
     #[inline(always)]
     pub fn to_bits(self) -> u32 {
@@ -33,12 +36,17 @@ impl Request {
     /// Any bits are safe: a handle that names nothing is an error where it is used.
     #[inline(always)]
     pub fn from_bits(bits: u32) -> Self {
-        Self(bits & HANDLE_MASK)
+        Self(bits % (1 << Self::BITS))
     }
 
     #[inline(always)]
     pub(crate) fn index(self) -> u32 {
         self.0 & INDEX_MASK
+    }
+
+    #[inline(always)]
+    pub(crate) fn lane(self) -> u32 {
+        self.0 >> LANE_SHIFT
     }
 }
 
@@ -167,13 +175,28 @@ pub(crate) struct Requests {
     pub slots: Vec<Slot>,
     details: Vec<(Transit, Extra)>,
     free: u32,
+    /// This lane's number, where a handle has it.
+    lane_bits: u32,
+    lanes: u32,
 }
 
 impl Requests {
     pub fn new() -> Self {
-        let mut requests = Self { slots: Vec::new(), details: Vec::new(), free: NIL };
+        let mut requests = Self { slots: Vec::new(), details: Vec::new(), free: NIL, lane_bits: 0, lanes: 1 };
         requests.push(0);
         requests
+    }
+
+    /// Makes this the table of one of several lanes, before it holds any request.
+    pub fn number(&mut self, lane: u32, lanes: u32) {
+        (self.lane_bits, self.lanes) = (lane << LANE_SHIFT, lanes);
+    }
+
+    /// Whether only another lane can say anything of `request`.
+    pub fn is_foreign(&self, request: Request) -> bool {
+        request != Request::SENT
+            && request.lane() != self.lane_bits >> LANE_SHIFT
+            && request.lane() < self.lanes
     }
 
     fn push(&mut self, handle: u32) {
@@ -223,7 +246,7 @@ impl Requests {
     pub fn reuse(&mut self, state: State, envelope: Envelope, span: Span) -> Option<Request> {
         let slot = self.slots.get_mut(self.free as usize).filter(|_| self.free != NIL)?;
         self.free = std::mem::replace(&mut slot.next, NIL);
-        slot.handle &= HANDLE_MASK;
+        slot.handle = (slot.handle % (1 << LANE_SHIFT)) | self.lane_bits;
         (slot.state, slot.envelope, slot.span) = (state, envelope, span);
         Some(Request(slot.handle))
     }

@@ -16,7 +16,7 @@ pub fn lanes(size: u32, seed: u64, weather: Weather) -> (Sim, Vec<Lane>) {
 
 /// One rank's engine, with no thread of its own. `nodes` is as for [`run`].
 pub fn engine(sim: &Sim, rank: Rank, nodes: &[Rank]) -> Arc<Engine> {
-    Arc::new(Engine::simulated(sim.network(rank), nodes.to_vec()))
+    Engine::simulated(sim.network(rank), nodes.to_vec())
 }
 
 /// Runs `program` on a thread per rank, and returns each rank's result. `nodes` gives, for each rank, the

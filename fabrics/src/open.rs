@@ -4,8 +4,9 @@ use std::io::Write;
 use std::sync::Arc;
 
 use crate::cards::{Cards, damaged};
+use crate::lanes::{self, Lanes};
 use crate::paths::Paths;
-use crate::shm::{Gathering, Shm};
+use crate::shm::{Gathering, Node, Shm};
 use crate::{Alarm, Fabric, Fault, Footprint, Job, Network, Rank, Secret};
 
 /// The launcher's key-value store. A value can be read after the next fence.
@@ -24,6 +25,8 @@ pub trait Directory: Send + Sync {
 pub struct Opened {
     pub network: Network,
     pub alarm: Arc<Alarm>,
+    /// The same for each lane after the first. Every rank has as many.
+    pub further: Vec<(Network, Arc<Alarm>)>,
     /// For each rank, the lowest rank that it talks to through shared memory.
     pub nodes: Vec<Rank>,
     /// Whether this machine's ranks outnumber their CPUs.
@@ -34,7 +37,7 @@ pub struct Opened {
     pub unused: Vec<Fault>,
 }
 
-type Opener = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
+pub(crate) type Opener = fn(&Job) -> Result<Box<dyn Fabric>, Fault>;
 
 /// In the default order. Shared memory has no opener, since the node is found first.
 const FABRICS: [(&str, Option<Opener>); 5] = [
@@ -48,30 +51,32 @@ const FABRICS: [(&str, Option<Opener>); 5] = [
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Opens the fabrics that `choice`, a list in the form of `WEFT_FABRICS`, allows. Every rank calls it.
+/// Only rank 0's `lanes` count.
 pub fn open(
     rank: Rank,
     size: u32,
     host: &str,
     choice: Option<&str>,
+    lanes: Lanes,
     directory: Arc<dyn Directory>,
 ) -> Result<Opened, Fault> {
     let chosen = parse_choice(choice)?;
-    let alarm = Arc::new(Alarm::new().map_err(broken("cannot make a timer"))?);
-    let network = Network::new(rank, size);
     let mut opened = Opened {
-        network,
-        alarm,
+        network: Network::new(rank, size),
+        alarm: new_alarm()?,
+        further: Vec::new(),
         nodes: Vec::from_iter(0..size),
         crowded: false,
         home: None,
         unused: Vec::new(),
     };
     if size == 1 {
+        opened.further = lanes::alone(lanes)?;
         return Ok(opened);
     }
 
     let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
-    let secret = agree(rank, &format!("Weft {VERSION} with fabrics {names}"), &*directory)?;
+    let (secret, lanes) = agree(rank, &format!("Weft {VERSION} with fabrics {names}"), lanes, &*directory)?;
     let job = Job {
         rank,
         size,
@@ -87,33 +92,13 @@ pub fn open(
 
     let shm_first = chosen[0].0 == "shm";
     if shm_first && node.members.len() == size as usize {
-        opened.network.shm = Some(Shm::open(&job, &node).map_err(broken("cannot open shared memory"))?);
+        opened.network = within_node(&job, &node)?;
+        opened.further = lanes::within_node(&job, &node, lanes)?;
         opened.nodes.fill(0);
         return Ok(opened);
     }
 
-    let (mut fabrics, mut cards) = (Vec::new(), Vec::new());
-    for &(name, opener) in &chosen {
-        match opener.map(|open| open(&job)) {
-            None if node.members.len() == 1 => {}
-            None => {
-                opened.network.shm =
-                    Some(Shm::open(&job, &node).map_err(broken("cannot open shared memory"))?);
-                opened.network.before_shm = fabrics.len();
-            }
-            Some(Ok(fabric)) => {
-                cards.push(Ok(fabric.card()));
-                fabrics.push((name, fabric));
-            }
-            Some(Err(fault)) if job.named => {
-                return Err(Fault::Broken(format!(
-                    "WEFT_FABRICS names {name}, which cannot work here: {fault}"
-                )));
-            }
-            Some(Err(fault)) => cards.push(Err(fault)),
-        }
-    }
-    let cards = Cards::publish(&job, directory.clone(), cards)?;
+    let first = Opening::begin(&job, &node, &chosen, directory.clone())?;
     if node.members[0] == rank && shm_first {
         crate::layout::publish(&node.members, &*directory)?;
     }
@@ -123,17 +108,75 @@ pub fn open(
     }
     if rank == 0 {
         let names = chosen.iter().filter_map(|&(name, opener)| opener.and(Some(name)));
-        opened.unused = cards.survey(&Vec::from_iter(names))?;
+        opened.unused = first.cards.survey(&Vec::from_iter(names))?;
     }
-    if !fabrics.is_empty() {
-        opened.network.paths = Some(Box::new(Paths::new(rank, size, fabrics, Box::new(cards))));
-    }
+    opened.further = lanes::across_nodes(&job, &node, &chosen, &first, lanes, &directory)?;
+    opened.network = first.finish();
     Ok(opened)
+}
+
+/// The network of a job that is all on one node.
+pub(crate) fn within_node(job: &Job, node: &Node) -> Result<Network, Fault> {
+    let mut network = Network::new(job.rank, job.size);
+    network.shm = Some(Shm::open(job, node).map_err(broken("cannot open shared memory"))?);
+    Ok(network)
+}
+
+/// One lane's fabrics, whose cards the other ranks can read after a fence.
+pub(crate) struct Opening {
+    network: Network,
+    pub fabrics: Vec<(&'static str, Box<dyn Fabric>)>,
+    cards: Cards,
+}
+
+impl Opening {
+    pub fn begin(
+        job: &Job,
+        node: &Node,
+        chosen: &[(&'static str, Option<Opener>)],
+        directory: Arc<dyn Directory>,
+    ) -> Result<Self, Fault> {
+        let (mut network, mut fabrics, mut cards) =
+            (Network::new(job.rank, job.size), Vec::new(), Vec::new());
+        for &(name, opener) in chosen {
+            match opener.map(|open| open(job)) {
+                None if node.members.len() == 1 => {}
+                None => {
+                    network = within_node(job, node)?;
+                    network.before_shm = fabrics.len();
+                }
+                Some(Ok(fabric)) => {
+                    cards.push(Ok(fabric.card()));
+                    fabrics.push((name, fabric));
+                }
+                Some(Err(fault)) if job.named => {
+                    return Err(Fault::Broken(format!(
+                        "WEFT_FABRICS names {name}, which cannot work here: {fault}"
+                    )));
+                }
+                Some(Err(fault)) => cards.push(Err(fault)),
+            }
+        }
+        Ok(Self { network, fabrics, cards: Cards::publish(job, directory, cards)? })
+    }
+
+    pub fn finish(self) -> Network {
+        let Self { mut network, fabrics, cards } = self;
+        if !fabrics.is_empty() {
+            network.paths =
+                Some(Box::new(Paths::new(network.rank(), network.size(), fabrics, Box::new(cards))));
+        }
+        network
+    }
+}
+
+pub(crate) fn new_alarm() -> Result<Arc<Alarm>, Fault> {
+    Alarm::new().map(Arc::new).map_err(broken("cannot make a timer"))
 }
 
 /// Opens each fabric as a rank of a job would, and says what it would use, or why it cannot.
 pub fn survey(host: &str) -> Result<Vec<(&'static str, Vec<String>)>, Fault> {
-    let alarm = Arc::new(Alarm::new().map_err(broken("cannot make a timer"))?);
+    let alarm = new_alarm()?;
     let job = Job { rank: 0, size: 2, secret: new_secret()?, host: host.to_owned(), alarm, named: false };
     let describe = |open: Opener| match open(&job) {
         Ok(fabric) => {
@@ -188,21 +231,22 @@ fn parse_choice(choice: Option<&str>) -> Result<Vec<(&'static str, Option<Opener
     if chosen.is_empty() { Err(refuse("names no fabric")) } else { Ok(chosen) }
 }
 
-/// Shares rank 0's secret, and checks that this rank's `terms` are the same as rank 0's.
-fn agree(rank: Rank, terms: &str, directory: &dyn Directory) -> Result<Secret, Fault> {
+/// Shares rank 0's secret and lanes, and checks that this rank's `terms` are the same as rank 0's.
+fn agree(rank: Rank, terms: &str, lanes: Lanes, directory: &dyn Directory) -> Result<(Secret, Lanes), Fault> {
     const KEY: &str = "weft-job";
     if rank == 0 {
-        directory.put(KEY, &[&new_secret()?, terms.as_bytes()].concat())?;
+        directory.put(KEY, &[&new_secret()?, terms.as_bytes(), &[lanes.to_byte()]].concat())?;
     }
     directory.fence()?;
     let value = directory.get(KEY)?;
     let (secret, theirs) = value.split_first_chunk().ok_or_else(|| damaged(KEY))?;
+    let (&lanes, theirs) = theirs.split_last().ok_or_else(|| damaged(KEY))?;
     if theirs != terms.as_bytes() {
         let theirs = String::from_utf8_lossy(theirs);
         let advice = "give every rank the same library and the same WEFT_FABRICS";
         return Err(Fault::Broken(format!("this rank runs {terms}, but rank 0 runs {theirs}; {advice}")));
     }
-    Ok(*secret)
+    Ok((*secret, Lanes::from_byte(lanes)))
 }
 
 #[cfg(test)]

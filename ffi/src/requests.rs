@@ -9,13 +9,24 @@ use crate::status::Statuses;
 use weft::handle::KEY_BITS;
 use weft::{Class, Error, Request, RequestList, Status};
 
-const TAG: u32 = 11;
-/// A generalised request is a request of the engine's too.
+/// Requests and messages need more bits than other objects, and have a range that no ABI uses.
+const FIRST_HANDLE: u32 = 0b101 << Request::BITS;
+/// A generalised request is a request of the first lane's too.
 const GENERALISED_TAG: u32 = 13;
 
 #[inline(always)]
 pub(crate) fn handle(request: Request) -> i32 {
-    handle_of(TAG, request.to_bits())
+    handle_from_bits(request.to_bits())
+}
+
+#[inline(always)]
+pub(crate) fn handle_from_bits(bits: u32) -> i32 {
+    (FIRST_HANDLE | bits) as i32
+}
+
+#[inline(always)]
+pub(crate) fn bits_of(handle: i32) -> Option<u32> {
+    Some(handle as u32 ^ FIRST_HANDLE).filter(|bits| bits >> Request::BITS == 0)
 }
 
 pub(crate) fn generalised_handle(request: Request) -> i32 {
@@ -30,8 +41,8 @@ pub(crate) fn is_generalised(handle: i32) -> bool {
 /// The engine has yet to say whether it is live.
 #[inline(always)]
 fn find(handle: i32) -> Option<Request> {
-    let key = key_of(TAG, handle);
-    (key >> KEY_BITS == 0 || is_generalised(handle)).then(|| Request::from_bits(key % (1 << KEY_BITS)))
+    let generalised = || is_generalised(handle).then(|| key_of(GENERALISED_TAG, handle));
+    bits_of(handle).or_else(generalised).map(Request::from_bits)
 }
 
 #[inline(always)]

@@ -36,14 +36,14 @@ static ENGINE: AtomicPtr<Engine> = AtomicPtr::new(null_mut());
 static WORLD: AtomicPtr<Comm> = AtomicPtr::new(null_mut());
 
 impl Users {
-    fn join(&self) -> Outcome<&'static Started> {
+    fn join(&self, threaded: bool) -> Outcome<&'static Started> {
         if self.has_left {
             let text = "MPI_Finalize has left the job; to use sessions after it, open one before it";
             return Err(Failure::new(Class::Other, text));
         }
         let started = match STARTED.get() {
             Some(started) => started,
-            None => start().map(|started| STARTED.get_or_init(|| started))?,
+            None => start(threaded).map(|started| STARTED.get_or_init(|| started))?,
         };
         ENGINE.store(Arc::as_ptr(&started.engine).cast_mut(), Release);
         Ok(started)
@@ -61,7 +61,7 @@ impl Users {
     }
 }
 
-fn start() -> Outcome<Started> {
+fn start(threaded: bool) -> Outcome<Started> {
     // A panic must not unwind into C, nor leave the other ranks waiting.
     std::panic::set_hook(Box::new(|panic| {
         let rank = world_rank().map_or("a starting rank".into(), |rank| format!("rank {rank}"));
@@ -70,18 +70,18 @@ fn start() -> Outcome<Started> {
     if std::env::var_os("PMI_FD").is_some() {
         flush_each_line();
     }
-    let engine = Engine::start()?;
+    let engine = if threaded { Engine::start_threaded() } else { Engine::start() }?;
     let world = Comm::world(&engine).unwrap_or_else(|error| engine.abort(1, &error.to_string()));
     Ok(Started { engine, world, process: std::process::id() })
 }
 
 /// Begins the life of `MPI_COMM_WORLD`, once `prepare` has run.
-pub(crate) fn begin(initialised: Initialised, prepare: impl FnOnce(&Started)) -> Outcome {
+pub(crate) fn begin(initialised: Initialised, threaded: bool, prepare: impl FnOnce(&Started)) -> Outcome {
     let users = lock(&USERS);
     if INITIALISED.get().is_some() {
         return Err(Failure::new(Class::Other, "MPI has been initialised already"));
     }
-    let started = users.join()?;
+    let started = users.join(threaded)?;
     prepare(started);
     WORLD.store((&raw const started.world).cast_mut(), Release);
     INITIALISED.get_or_init(|| initialised);
@@ -100,9 +100,9 @@ pub(crate) fn end() -> Outcome {
     Ok(())
 }
 
-pub(crate) fn open_session() -> Outcome {
+pub(crate) fn open_session(threaded: bool) -> Outcome {
     let mut users = lock(&USERS);
-    users.join()?;
+    users.join(threaded)?;
     users.sessions += 1;
     if !std::mem::replace(&mut users.had_session, true) {
         // SAFETY: the library is never unloaded.

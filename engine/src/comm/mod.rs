@@ -33,9 +33,14 @@ impl Id {
 
     fn fresh(engine: &Engine) -> Self {
         // At a million communicators a second, these bits last a leader for 25 days without a repeat.
-        static COUNTER: AtomicU64 = AtomicU64::new(0);
+        static COUNTER: AtomicU64 = AtomicU64::new(4);
         let number = COUNTER.fetch_add(4, Relaxed) % (1 << Self::RANK_SHIFT);
         Self((u64::from(engine.rank()) + 1) << Self::RANK_SHIFT | number)
+    }
+
+    /// A leader's communicators take the lanes in turn.
+    fn lane(self, engine: &Arc<Engine>) -> &Arc<Engine> {
+        engine.in_turn(self.0 % (1 << Self::RANK_SHIFT) / 4)
     }
 
     fn collective_context(self) -> u64 {
@@ -109,7 +114,7 @@ impl Comm {
 
     fn new(engine: &Arc<Engine>, commons: Arc<Commons>, id: Id, members: Members) -> Self {
         let peers = members.remote.as_ref().unwrap_or(&members.local).ranks().clone();
-        let channel = Channel::new(engine.clone(), id.0, members.rank as u32, peers);
+        let channel = Channel::new(id.lane(engine).clone(), id.0, members.rank as u32, peers);
         Self(Arc::new(Inner {
             channel,
             id,

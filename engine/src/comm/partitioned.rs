@@ -17,7 +17,7 @@ const ANNOUNCER: i32 = 1 << 30;
 
 /// The partitions of a request, for as long as the request exists.
 #[derive(Clone)]
-pub struct Partitions(Weak<Mutex<End>>);
+pub struct Partitions(Weak<Mutex<End>>, Request);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -127,12 +127,12 @@ impl Comm {
     }
 
     fn persist(&self, lane: &mut Lane, end: Arc<Mutex<End>>) -> Result<(Request, Partitions)> {
-        let (context, partitions) = (self.context(), Partitions(Arc::downgrade(&end)));
+        let (context, weak) = (self.context(), Arc::downgrade(&end));
         let start = move |lane: &mut Lane| {
             end.lock().active = true;
             lane.spawn(context, Box::new(Round(end.clone())))
         };
-        Ok((lane.persist(Box::new(start))?, partitions))
+        lane.persist(Box::new(start)).map(|request| (request, Partitions(weak, request)))
     }
 }
 
@@ -143,7 +143,7 @@ impl Partitions {
 
     /// Sends each of `partitions`, which the program has filled.
     pub fn ready(&self, engine: &Engine, partitions: impl IntoIterator<Item = i64>) -> Result<()> {
-        let (end, mut lane) = (self.end()?, engine.lock());
+        let (end, mut lane) = (self.end()?, engine.owner(self.1).lock());
         let mut end = end.lock();
         lane.moved();
         partitions.into_iter().try_for_each(|partition| end.send(&mut lane, partition))
@@ -153,7 +153,7 @@ impl Partitions {
     pub fn arrived(&self, engine: &Engine, partition: i64) -> Result<bool> {
         let end = self.end()?;
         let bytes = end.lock().received_by(partition)?;
-        Ok(engine.test_once(|lane| end.lock().has(lane, bytes).then_some(())).is_some())
+        Ok(engine.owner(self.1).test_once(|lane| end.lock().has(lane, bytes).then_some(())).is_some())
     }
 
     fn end(&self) -> Result<Arc<Mutex<End>>> {

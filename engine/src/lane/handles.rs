@@ -12,11 +12,11 @@ pub enum Phase {
     Pending,
     /// Reaping gives the status. So it does for a bad handle, whose status is an error.
     Done,
-    /// A persistent request that is not started.
+    /// A persistent request that is not started, or another lane's request.
     Inactive,
 }
 
-/// A message that a matched probe has set aside, in 26 bits.
+/// A message that a matched probe has set aside. Its bits are as many as a request's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct Message(Request);
@@ -31,6 +31,10 @@ impl Message {
 
     pub fn from_bits(bits: u32) -> Self {
         Self(Request::from_bits(bits))
+    }
+
+    pub(crate) fn request(self) -> Request {
+        self.0
     }
 }
 
@@ -59,6 +63,7 @@ impl Lane {
 
     #[inline(never)]
     fn reap_with_care(&mut self, request: Request) -> Option<Status> {
+        (!self.protocol.requests.is_foreign(request)).then_some(())?;
         let status = self.peek(request)?;
         match self.resolve(request) {
             Ok(Some(done)) if done != Request::SENT => self.protocol.requests.release(done.index()),
@@ -85,6 +90,7 @@ impl Lane {
             Ok(Some(working)) if self.protocol.requests.slot(working.index()).state != State::Done => {
                 Phase::Pending
             }
+            Err(_) if self.protocol.requests.is_foreign(request) => Phase::Inactive,
             _ => Phase::Done,
         }
     }

@@ -12,7 +12,7 @@ use crate::matching::Body;
 use crate::request::State;
 use crate::{Envelope, Request, Result};
 
-/// The most memory that absorbed messages take on one rank.
+/// The most memory that absorbed messages take in one lane.
 pub const MOST_ABSORBED: usize = 64 << 20;
 
 impl Protocol {
@@ -28,7 +28,11 @@ impl Protocol {
 
     #[inline(always)]
     pub fn can_absorb(&self) -> bool {
-        !self.absorbable.is_empty()
+        self.absorbable.first().is_some_and(|&(len, _)| self.has_room_for(len))
+    }
+
+    fn has_room_for(&self, len: usize) -> bool {
+        self.absorbed + len + OVERHEAD <= MOST_ABSORBED
     }
 
     /// Takes up waiting offers of at most `longest` bytes, shortest first. Returns whether it took any.
@@ -36,7 +40,7 @@ impl Protocol {
         let before = self.absorbed;
         while let Some(&(len, key)) = self.absorbable.first()
             && len <= longest
-            && self.absorbed + len + OVERHEAD <= MOST_ABSORBED
+            && self.has_room_for(len)
         {
             let (peer, envelope) = (self.unexpected.get(key).peer, self.unexpected.get(key).envelope);
             // Without memory the sender just goes on waiting.

@@ -81,6 +81,7 @@ impl Engine {
             return Duty::Watch;
         }
         let moved = self.serve(station);
+        self.plead_if_needy(station);
         if moved || !station.network.arm() {
             let has_guests = station.protocol.windows.as_ref().is_some_and(|windows| windows.has_guests());
             return if has_guests { Duty::Hurry } else { Duty::Rest };

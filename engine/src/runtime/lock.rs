@@ -8,7 +8,7 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 use std::time::Duration;
 
 use parking_lot::RawMutex;
@@ -27,6 +27,7 @@ pub trait Unbiased {
 }
 
 /// A seat is one thread's for good, so a thread that has lost the bias cannot disturb its successor.
+#[repr(align(128))]
 struct Seat {
     thread: usize,
     occupied: AtomicBool,
@@ -38,13 +39,16 @@ static NOBODY: Seat = Seat { thread: 0, occupied: AtomicBool::new(false) };
 struct History {
     #[expect(clippy::vec_box, reason = "the lock points at a seat while others are added")]
     seats: Vec<Box<Seat>>,
-    last_thread: Option<usize>,
     turns_to_go: u32,
 }
 
+/// Aligned so that threads on two locks share no cache line.
+#[repr(align(128))]
 pub struct BiasedLock<T> {
     bias: AtomicPtr<Seat>,
     waiting: AtomicU32,
+    /// The thread of the program's that took the lock last, or zero.
+    last_thread: AtomicUsize,
     mutex: RawMutex,
     can_revoke: bool,
     history: UnsafeCell<History>,
@@ -86,6 +90,7 @@ impl<T: Unbiased> BiasedLock<T> {
         Self {
             bias: AtomicPtr::new((&raw const NOBODY).cast_mut()),
             waiting: AtomicU32::new(0),
+            last_thread: AtomicUsize::new(0),
             mutex: RawMutex::INIT,
             can_revoke,
             history: UnsafeCell::default(),
@@ -131,7 +136,13 @@ impl<T: Unbiased> BiasedLock<T> {
     fn enter_mutex(&self) {
         self.acquire();
         // SAFETY: the mutex is held and no seat is occupied.
-        unsafe { &mut *self.value.get() }.entered();
+        let (value, history) = unsafe { (&mut *self.value.get(), &mut *self.history.get()) };
+        let thread = this_thread();
+        history.turns_to_go = match self.last_thread.swap(thread, Relaxed) {
+            last @ 1.. if last != thread => TURNS_FOR_BIAS,
+            _ => history.turns_to_go.saturating_sub(1),
+        };
+        value.entered();
     }
 
     /// Takes the lock for a thread of the engine's own, which runs no hooks and never wins the bias.
@@ -167,10 +178,6 @@ impl<T: Unbiased> BiasedLock<T> {
         // SAFETY: the guard that calls this holds the mutex.
         let (value, history) = unsafe { (&mut *self.value.get(), &mut *self.history.get()) };
         let thread = this_thread();
-        history.turns_to_go = match history.last_thread.replace(thread) {
-            Some(last) if last != thread => TURNS_FOR_BIAS,
-            _ => history.turns_to_go.saturating_sub(1),
-        };
         if value.leaving() && self.can_revoke && history.turns_to_go == 0 && !self.is_wanted() {
             let seats = &mut history.seats;
             let place = seats.iter().position(|seat| seat.thread == thread).unwrap_or_else(|| {
@@ -187,6 +194,11 @@ impl<T: Unbiased> BiasedLock<T> {
     #[inline(always)]
     pub fn is_wanted(&self) -> bool {
         self.waiting.load(Relaxed) != 0
+    }
+
+    /// Whether no other thread of the program's has taken the lock since this one did.
+    pub fn was_last_mine(&self) -> bool {
+        self.last_thread.load(Relaxed) == this_thread()
     }
 
     /// Whether the thread with the bias is inside.

@@ -1,4 +1,5 @@
-//! A rank's engine: its lane, behind a lock, with the threads, clock and launcher that lanes lack.
+//! An engine: one lane, behind a lock, with the threads, clock and launcher that lanes lack. A rank has one
+//! engine, or several if its threads are to use different communicators without taking turns.
 
 mod background;
 mod early_exit;
@@ -6,6 +7,7 @@ mod home;
 mod launcher;
 mod lock;
 mod report;
+mod siblings;
 mod station;
 mod wait;
 
@@ -19,11 +21,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use weft_fabrics::shm::heap;
-use weft_fabrics::{Alarm, Opened, Rank};
+use weft_fabrics::{Alarm, Lanes, MOST_LANES, Network, Opened, Rank};
 
 use self::launcher::Launcher;
 use self::lock::{BiasedLock, Guard};
 use self::report::Report;
+use self::siblings::Siblings;
 use self::station::{Bell, Station};
 use crate::{Class, Error, Lane, Result};
 
@@ -43,7 +46,10 @@ pub struct Engine {
     background: Mutex<Option<(Arc<Bell>, JoinHandle<()>)>>,
     descriptors: Vec<RawFd>,
     alarm: Arc<Alarm>,
-    nodes: Vec<Rank>,
+    /// This lane's place among its siblings.
+    number: u32,
+    siblings: Option<Arc<Siblings>>,
+    nodes: Arc<[Rank]>,
     host: String,
     launcher: Arc<Launcher>,
 }
@@ -52,6 +58,16 @@ impl Engine {
     /// Joins the job that the launcher has started, or makes a job of one rank. A rank that cannot join
     /// ends the job with the reason, since the others would wait for it.
     pub fn start() -> Result<Arc<Self>> {
+        Self::start_with(Lanes::ONE)
+    }
+
+    /// Like [`Engine::start`], for a program whose threads communicate at the same time. Rank 0's choice
+    /// holds for the job.
+    pub fn start_threaded() -> Result<Arc<Self>> {
+        Self::start_with(Lanes::PerCpu)
+    }
+
+    fn start_with(unless_set: Lanes) -> Result<Arc<Self>> {
         static STARTED: AtomicBool = AtomicBool::new(false);
         if STARTED.swap(true, Relaxed) {
             return Err(Error::new(Class::Other, "this process has joined its job already"));
@@ -66,41 +82,66 @@ impl Engine {
         weft_settings::check().unwrap_or_else(|problem| give_up(&problem));
         let report = Report::begin(&launcher, &host).unwrap_or_else(|fault| give_up(&fault));
         let choice = weft_settings::FABRICS.get();
-        let opened = weft_fabrics::open(rank, launcher.size, &host, choice.as_deref(), launcher.clone());
+        let lanes = match weft_settings::LANES.get() {
+            None => unless_set,
+            Some(count @ 1..=MOST_LANES) => Lanes::Exactly(count),
+            Some(count) => give_up(&format!("WEFT_LANES is {count}, but a rank has 1 to {MOST_LANES} lanes")),
+        };
+        let opened =
+            weft_fabrics::open(rank, launcher.size, &host, choice.as_deref(), lanes, launcher.clone());
         let opened = opened.unwrap_or_else(|fault| give_up(&fault));
         report.print(&opened);
-        let engine = Arc::new(Self::assemble(opened, launcher.clone(), host.clone(), can_bias));
-        engine.start_background().unwrap_or_else(|error| give_up(&format!("no progress thread: {error}")));
-        Ok(engine)
+        let engines = Self::assemble(opened, &launcher, &host, can_bias);
+        for engine in &engines {
+            engine
+                .start_background()
+                .unwrap_or_else(|error| give_up(&format!("no progress thread: {error}")));
+        }
+        Ok(engines[0].clone())
     }
 
-    fn assemble(mut opened: Opened, launcher: Arc<Launcher>, host: String, can_bias: bool) -> Self {
-        Self {
-            descriptors: opened.network.descriptors(),
-            station: BiasedLock::new(Station::new(Lane::new(opened.network)), can_bias),
-            polled: AtomicBool::new(true),
-            spins: wait::spins(opened.crowded),
-            crowded: opened.crowded,
-            home: opened.home,
-            yields: AtomicU8::new(0),
-            stopping: AtomicBool::new(false),
-            background: Mutex::new(None),
-            alarm: opened.alarm,
-            nodes: opened.nodes,
-            host,
-            launcher,
-        }
+    /// One engine for each lane.
+    fn assemble(opened: Opened, launcher: &Arc<Launcher>, host: &str, can_bias: bool) -> Vec<Arc<Self>> {
+        let (count, nodes) = (1 + opened.further.len() as u32, Arc::<[Rank]>::from(opened.nodes));
+        let siblings = (count > 1).then(Arc::<Siblings>::default);
+        let assemble = |(number, (mut network, alarm)): (u32, (Network, Arc<Alarm>))| {
+            let descriptors = network.descriptors();
+            let mut lane = Lane::new(network);
+            lane.protocol.requests.number(number, count);
+            Arc::new(Self {
+                descriptors,
+                station: BiasedLock::new(Station::new(lane), can_bias),
+                polled: AtomicBool::new(true),
+                spins: wait::spins(opened.crowded),
+                crowded: opened.crowded,
+                home: opened.home,
+                yields: AtomicU8::new(0),
+                stopping: AtomicBool::new(false),
+                background: Mutex::new(None),
+                alarm,
+                number,
+                siblings: siblings.clone(),
+                nodes: nodes.clone(),
+                host: host.to_owned(),
+                launcher: launcher.clone(),
+            })
+        };
+        let lanes = [(opened.network, opened.alarm)].into_iter().chain(opened.further);
+        let engines = Vec::from_iter((0..).zip(lanes).map(assemble));
+        siblings.inspect(|siblings| siblings.introduce(&engines));
+        engines
     }
 
     /// An engine with no launcher and no progress thread, over a simulated network.
-    pub(crate) fn simulated(network: weft_fabrics::Network, nodes: Vec<Rank>) -> Self {
+    pub(crate) fn simulated(network: Network, nodes: Vec<Rank>) -> Arc<Self> {
         let launcher = Arc::new(Launcher::absent(network.rank(), network.size()));
         // Nothing sets it, and thousands of engines would run out of descriptors.
         static ALARM: std::sync::OnceLock<Arc<Alarm>> = std::sync::OnceLock::new();
         let alarm =
             ALARM.get_or_init(|| Arc::new(Alarm::new().expect("a test has descriptors to spare"))).clone();
-        let opened = Opened { network, alarm, nodes, crowded: true, home: None, unused: Vec::new() };
-        Self::assemble(opened, launcher, "sim".into(), false)
+        let (further, unused) = Default::default();
+        let opened = Opened { network, alarm, further, nodes, crowded: true, home: None, unused };
+        Self::assemble(opened, &launcher, "sim", false).swap_remove(0)
     }
 
     fn start_background(self: &Arc<Self>) -> std::io::Result<()> {
@@ -114,23 +155,34 @@ impl Engine {
 
     /// Leaves the job. Every rank calls it, after a barrier.
     pub fn shut_down(&self) -> Result<()> {
-        self.stopping.store(true, Relaxed);
-        if let Some((bell, thread)) = self.background.lock().take() {
-            bell.ring();
-            thread.join().map_err(|_| Error::new(Class::Intern, "the progress thread has panicked"))?;
-        }
-        // With the progress thread gone nobody would hear the alarm, so this wait must not sleep.
-        let mut lane = self.lock();
-        for round in 0u64.. {
-            if lane.network.close() {
-                break;
-            }
-            if !lane.progress() {
-                self.check_fault(&mut lane);
+        self.lanes().try_for_each(Self::stop_background)?;
+        // With the progress threads gone nobody would hear the alarms, so this wait must not sleep.
+        let mut open = Vec::from_iter(self.lanes().map(Self::lock));
+        let mut round = 0;
+        while !open.is_empty() {
+            let mut moved = false;
+            open.retain_mut(|lane| {
+                let is_open = !lane.network.close();
+                if is_open && lane.progress() {
+                    moved = true;
+                } else if is_open {
+                    self.check_fault(lane);
+                }
+                is_open
+            });
+            if !moved && !open.is_empty() {
                 std::thread::sleep(Duration::from_micros(round.min(1000)));
             }
+            round += 1;
         }
         Ok(self.launcher.ask(weft_pmi::Client::finalize)?)
+    }
+
+    fn stop_background(&self) -> Result<()> {
+        self.stopping.store(true, Relaxed);
+        let Some((bell, thread)) = self.background.lock().take() else { return Ok(()) };
+        bell.ring();
+        thread.join().map_err(|_| Error::new(Class::Intern, "the progress thread has panicked"))
     }
 
     /// Ends the whole job. It does not take the lane's lock.

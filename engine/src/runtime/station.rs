@@ -50,7 +50,7 @@ pub struct Station {
     /// The bells of the program's threads that sleep. While there are any, the lock has no bias, so that
     /// whoever changes the lane also wakes them.
     pub(super) sleepers: Vec<Arc<Bell>>,
-    pub(super) spare_bells: Vec<Arc<Bell>>,
+    spare_bells: Vec<Arc<Bell>>,
     /// The progress thread's bell, while that thread sleeps with no timer.
     pub(super) parked: Option<Arc<Bell>>,
     /// Whether the last yield ran another task, so that the next wait should not spin.
@@ -69,6 +69,20 @@ impl Station {
             shares_core: false,
             stuck_since: None,
         }
+    }
+
+    /// `None` if the process is out of descriptors.
+    pub(super) fn take_bell(&mut self) -> Option<Arc<Bell>> {
+        self.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new))
+    }
+
+    pub(super) fn dismiss_sleeper(&mut self, bell: &Arc<Bell>) {
+        self.sleepers.retain(|other| !Arc::ptr_eq(other, bell));
+    }
+
+    pub(super) fn put_bell_back(&mut self, bell: Arc<Bell>) {
+        bell.silence();
+        self.spare_bells.push(bell);
     }
 
     pub(super) fn wake_sleepers(&mut self) {

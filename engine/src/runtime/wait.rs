@@ -1,20 +1,18 @@
 //! How a thread waits: it spins, then yields, then sleeps until a peer or another thread wakes it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::station::{Bell, sleep_on};
 use super::{Engine, LaneGuard};
 use crate::Lane;
 
 /// Polls between looks at the clock.
 const SPINS: u32 = 64;
-const YIELD_AFTER: Duration = Duration::from_micros(50);
+pub(super) const YIELD_AFTER: Duration = Duration::from_micros(50);
 /// A yield that takes this long has let something else run, which may be the awaited rank.
 const SWITCH: Duration = Duration::from_micros(2);
 /// Long enough that waking, which takes tens of microseconds, adds little to the wait.
-const SLEEP_AFTER: Duration = Duration::from_millis(2);
+pub(super) const SLEEP_AFTER: Duration = Duration::from_millis(2);
 
 /// How long a rank is stuck before it absorbs offers of up to each length. Other MPIs buffer the first
 /// kind, so programs that rely on it must not crawl. A longer one is worth its extra copy only in a deadlock.
@@ -27,6 +25,8 @@ struct Patience {
     polls: u32,
     since: Option<Instant>,
     armed: bool,
+    /// Whether another lane has needed this waiter, which then looks there after every poll.
+    busy_elsewhere: bool,
 }
 
 impl Engine {
@@ -66,10 +66,24 @@ impl Engine {
     /// Makes progress once, then asks `ready`.
     #[inline]
     pub fn test_once<T>(&self, ready: impl FnOnce(&mut Lane) -> Option<T>) -> Option<T> {
+        let (moved, value) = self.attend(ready);
+        if !moved && value.is_none() {
+            self.tend_siblings();
+            if self.crowded() {
+                self.give_way();
+            }
+        }
+        value
+    }
+
+    /// Gives this lane one turn. Returns whether anything moved, and what `ready` said.
+    #[inline(always)]
+    pub(super) fn attend<T>(&self, ready: impl FnOnce(&mut Lane) -> Option<T>) -> (bool, Option<T>) {
         let mut lane = self.lock();
         self.polled.store(true, Relaxed);
-        let moved = lane.progress();
+        let mut moved = lane.progress();
         if self.needs_care(&lane) {
+            moved |= !lane.callbacks.is_empty();
             lane = self.take_care(lane);
         }
         let value = ready(&mut lane);
@@ -79,11 +93,7 @@ impl Engine {
             let stuck = lane.stuck_since.get_or_insert_with(Instant::now).elapsed();
             relieve_senders(&mut lane, stuck);
         }
-        drop(lane);
-        if self.crowded() && !moved && value.is_none() {
-            self.give_way();
-        }
-        value
+        (moved, value)
     }
 
     #[inline(always)]
@@ -132,7 +142,7 @@ impl Engine {
 
     /// Inline, since after a switch of tasks every return that leads back to the caller is mispredicted.
     #[inline(always)]
-    fn give_way(&self) {
+    pub(super) fn give_way(&self) {
         let yields = self.yields.load(Relaxed).wrapping_add(1);
         self.yields.store(yields, Relaxed);
         if let Some(cpu) = self.home.filter(|_| yields.is_multiple_of(8)) {
@@ -157,6 +167,15 @@ impl Engine {
         if patience.polls < self.spins {
             return lane;
         }
+        if self.has_siblings() && !patience.armed {
+            drop(lane);
+            let moved = self.tend_siblings();
+            lane = self.lock();
+            if moved {
+                (patience.since, patience.busy_elsewhere) = (None, true);
+                return lane;
+            }
+        }
         let waited = patience.since.get_or_insert_with(Instant::now).elapsed();
         if relieve_senders(&mut lane, waited) {
             *patience = Patience::default();
@@ -171,7 +190,7 @@ impl Engine {
             lane.shares_core = before.elapsed() >= SWITCH;
             lane
         } else {
-            patience.polls = 0;
+            patience.polls *= u32::from(patience.busy_elsewhere);
             lane
         }
     }
@@ -186,16 +205,13 @@ impl Engine {
         }
         patience.armed = false;
         // Out of descriptors, a waiter can still yield.
-        let Some(bell) = lane.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new)) else {
-            return self.yield_turn(lane);
-        };
+        let Some(bell) = lane.take_bell() else { return self.yield_turn(lane) };
         lane.sleepers.push(bell.clone());
         drop(lane);
-        sleep_on(self.descriptors.iter().copied().chain([bell.descriptor()]), None);
+        self.sleep(self.descriptors.iter().copied(), &bell);
         lane = self.station.lock_mutex();
-        lane.sleepers.retain(|other| !Arc::ptr_eq(other, &bell));
-        bell.silence();
-        lane.spare_bells.push(bell);
+        lane.dismiss_sleeper(&bell);
+        lane.put_bell_back(bell);
         lane
     }
 }

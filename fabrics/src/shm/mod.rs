@@ -78,8 +78,10 @@ impl Shm {
         let mailbox = segment.mailbox(member);
         mailbox.nonce.store(*nonce, Release);
         mailbox.nonce_address.store((&raw const *nonce).expose_provenance() as u64, Release);
-        segment.file.claim(member);
-        heap::attach(segment.file.clone(), member);
+        if node.lane == 0 {
+            segment.file.claim(member);
+            heap::attach(segment.file.clone(), member);
+        }
         Ok(Self {
             links: Vec::from_iter((0..job.size).map(|_| None)),
             polled: Vec::new(),

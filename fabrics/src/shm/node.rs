@@ -44,6 +44,7 @@ pub struct Gathering {
     doorman: Option<Doorman>,
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub(super) file: Arc<SharedFile>,
     /// In rising order. A member's number is its place here.
@@ -52,9 +53,19 @@ pub struct Node {
     pub crowded: bool,
     /// How many CPUs they may use in all.
     cpus: u32,
+    /// Each lane has its own rings in the node's one file.
+    pub(super) lane: u32,
 }
 
 impl Node {
+    pub fn for_lane(&self, lane: u32) -> Self {
+        Self { lane, ..self.clone() }
+    }
+
+    pub fn cpus_per_member(&self) -> u32 {
+        self.cpus / self.members.len() as u32
+    }
+
     /// This rank's share of a crowded node, with neighbouring ranks together. A rank that has been kept from
     /// some of the node's CPUs has been placed already.
     pub fn home(&self, rank: Rank) -> Option<usize> {
@@ -124,7 +135,7 @@ impl Gathering {
         let mut members = Vec::from_iter(signed.map(|rank| rank.load(Acquire)));
         members.sort_unstable();
         let cpus: u32 = roster.cpus.iter().map(|word| word.load(Relaxed).count_ones()).sum();
-        Node { file: self.file.clone(), crowded: members.len() > cpus as usize, cpus, members }
+        Node { file: self.file.clone(), crowded: members.len() > cpus as usize, cpus, members, lane: 0 }
     }
 }
 

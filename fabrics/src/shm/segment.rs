@@ -27,6 +27,7 @@ pub struct Mailbox {
 
 pub struct Segment {
     pub file: Arc<SharedFile>,
+    start: u64,
     map: MmapRaw,
     members: usize,
     cells: usize,
@@ -38,17 +39,18 @@ impl Segment {
         // Rings shrink as members grow, since an all-to-all touches one per pair.
         let cells = (8192 / members.next_power_of_two()).clamp(32, 1024);
         let len = mailboxes_bytes(members) + members * (BLOCKS_BYTES + members * ring_bytes(cells));
-        let map = node.file.map(ROSTER_BYTES, len)?;
+        let start = ROSTER_BYTES + u64::from(node.lane) * (len as u64).next_multiple_of(ROSTER_BYTES);
+        let map = node.file.map(start, len)?;
         // A core dump would otherwise fill every hole.
         map.advise(Advice::DontDump)?;
-        let segment = Self { file: node.file.clone(), map, members, cells };
+        let segment = Self { file: node.file.clone(), start, map, members, cells };
         segment.provide(0, members * size_of::<Mailbox>())?;
         segment.provide(len - 1, 1)?;
         Ok(segment)
     }
 
     pub fn provide(&self, offset: usize, len: usize) -> io::Result<()> {
-        self.file.provide(ROSTER_BYTES + offset as u64, len)
+        self.file.provide(self.start + offset as u64, len)
     }
 
     /// Provides memory that is about to be written, with one system call for all its pages.

@@ -77,7 +77,7 @@ impl Owner {
                     != (self == Owner::Process)
             }
         };
-        Ok(runtime::engine()?.start_flush(serves)?)
+        Ok(runtime::everyone()?.engine().start_flush(serves)?)
     }
 }
 

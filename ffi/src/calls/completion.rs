@@ -82,10 +82,9 @@ impl<A: Abi> Calls<A> {
 
     pub fn request_get_status_all(requests: Requests<A>, flag: Number, statuses: Statuses<A>) -> Outcome {
         let (count, mut all) = (requests.count, Completion::new(requests, statuses, ByIndex));
-        let done = runtime::engine()?.test_once(|lane| {
-            let mut peek = |index| all.get(index).map_or(Some(Status::EMPTY), |request| lane.peek(request));
-            (0..count).map(&mut peek).collect::<Option<Vec<_>>>()
-        });
+        let engine = runtime::engine()?;
+        let peek = |index| all.get(index).map_or(Some(Status::EMPTY), |request| engine.peek(request));
+        let done = (0..count).map(peek).collect::<Option<Vec<_>>>();
         flag.set(done.is_some().into());
         done.into_iter().flatten().enumerate().for_each(|(index, status)| all.record(index, status, false));
         all.outcome_in_statuses(&"MPI_Request_get_status_all", count)
@@ -185,12 +184,7 @@ impl<A: Abi> Calls<A> {
         if is_generalised(handle.value) {
             return generalised::cancel(handle);
         }
-        Self::act(handle, Engine::cancel)?;
-        // Programs expect a send to their own rank to be cancelled at once, and that takes a question and an answer.
-        for _ in 0..2 {
-            runtime::engine()?.test_once(|_| Some(()));
-        }
-        Ok(())
+        Self::act(handle, Engine::cancel)
     }
 
     pub fn request_free(place: Place<A>) -> Outcome {
@@ -208,18 +202,16 @@ impl<A: Abi> Calls<A> {
 
 /// Like `Engine::test_some`, but the requests stay as they are.
 fn peek_some<A: Abi>(engine: &Engine, list: &mut Completion<A, impl Filing>, most: usize) -> Option<usize> {
-    engine.test_once(|lane| {
-        let (mut found, mut pending) = (0, false);
-        for index in 0..list.count() {
-            match list.get(index).map(|request| (request, lane.phase(request))) {
-                Some((request, Phase::Done)) if found < most => {
-                    list.record(index, lane.peek(request)?, false);
-                    found += 1;
-                }
-                Some((_, Phase::Pending)) => pending = true,
-                _ => {}
+    let (mut found, mut pending) = (0, false);
+    for index in 0..list.count() {
+        match list.get(index).filter(|_| found < most).map(|request| engine.inspect(request)) {
+            Some(Some((Phase::Done, status))) => {
+                list.record(index, status, false);
+                found += 1;
             }
+            Some(None) => pending = true,
+            _ => {}
         }
-        (found > 0 || !pending).then_some(found)
-    })
+    }
+    (found > 0 || !pending).then_some(found)
 }

@@ -18,7 +18,8 @@ impl<A: Abi> Calls<A> {
     pub fn init_thread(required: Arg<i32>) -> Outcome<i32> {
         let levels = [A::THREAD_SINGLE, A::THREAD_FUNNELED, A::THREAD_SERIALIZED, A::THREAD_MULTIPLE];
         let thread_level = required.among(&levels.map(|level| (level, level)))?;
-        runtime::begin(Initialised { thread_level, main_thread: this_thread() }, |started| {
+        let initialised = Initialised { thread_level, main_thread: this_thread() };
+        runtime::begin(initialised, thread_level == A::THREAD_MULTIPLE, |started| {
             Communicator::predefine::<A>(started.world.clone(), Comm::alone(&started.engine));
         })?;
         Ok(thread_level)

@@ -2,13 +2,10 @@
 
 use crate::argument::Place;
 use crate::failure::Outcome;
-use crate::registry::{handle_of, key_of, refuse};
+use crate::registry::refuse;
 use crate::status::Statuses;
 use crate::{Abi, Calls, requests, runtime};
-use weft::handle::KEY_BITS;
 use weft::{Buffer, Class, Comm, Message, Mode, Request, Status};
-
-const MESSAGE_TAG: u32 = 12;
 
 /// The blocking, nonblocking and persistent sends of one mode.
 macro_rules! sends {
@@ -124,7 +121,7 @@ impl<A: Abi> Calls<A> {
         Ok(if message == Message::NO_PROCESS {
             A::MESSAGE_NO_PROC
         } else {
-            handle_of(MESSAGE_TAG, message.to_bits())
+            requests::handle_from_bits(message.to_bits())
         })
     }
 
@@ -138,9 +135,9 @@ impl<A: Abi> Calls<A> {
 
     fn receive_claimed(data: Buffer, place: Place<A>) -> Outcome<Request> {
         let handle = place.get();
-        let message = match key_of(MESSAGE_TAG, handle.value) {
+        let message = match requests::bits_of(handle.value) {
             _ if handle.value == A::MESSAGE_NO_PROC => Message::NO_PROCESS,
-            key if key >> KEY_BITS == 0 => Message::from_bits(key),
+            Some(bits) if bits != Message::NO_PROCESS.to_bits() => Message::from_bits(bits),
             _ => return Err(refuse(handle, A::MESSAGE_NULL, Class::Request, "message")),
         };
         let request =

@@ -93,7 +93,7 @@ impl<A: Abi> Calls<A> {
     /// Outside MPI's lifetime the rank holds nothing.
     pub fn t_pvar_read(session: isize, handle: isize) -> Outcome<usize> {
         let gauge = Self::gauge(session, handle)?;
-        Ok(runtime::engine().map_or(0, |engine| (gauge.read)(&engine.lock())))
+        Ok(runtime::engine().map_or(0, |engine| engine.lanes().map(|each| (gauge.read)(&each.lock())).sum()))
     }
 
     pub fn t_pvar_start(session: isize, handle: isize) -> Outcome {
