@@ -7,6 +7,7 @@ mod channel;
 mod collective;
 mod comm;
 mod completion;
+pub mod diagnose;
 pub mod errhandler;
 mod error;
 pub mod handle;

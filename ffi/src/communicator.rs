@@ -54,6 +54,14 @@ impl Communicator {
         self.comm.get()
     }
 
+    /// Its name, or else its handle.
+    pub(crate) fn describe(&self) -> String {
+        match String::from_utf8_lossy(&crate::failure::lock(&self.labels.name)) {
+            name if name.is_empty() => format!("communicator {:#010x}", self.handle),
+            name => name.escape_debug().to_string(),
+        }
+    }
+
     pub(crate) fn predefine<A: Abi>(world: Comm, alone: Comm) {
         let named =
             |handle, comm, name| Communicator { labels: Labels::named(name), ..Self::new(handle, comm) };

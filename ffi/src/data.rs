@@ -83,6 +83,12 @@ impl<A: Abi> Side<A> {
         Ok(unsafe { Loan::typed(base, count, datatype) }?)
     }
 
+    /// Such as "3 MPI_INT".
+    pub(crate) fn describe(&self) -> Option<String> {
+        let datatype = datatypes::get::<A>(self.datatype).ok()?.named();
+        Some(format!("{} {}", self.count.value, datatype.map_or("of a derived type", |basic| basic.name())))
+    }
+
     /// As many times the elements: one block for each of `blocks` ranks.
     #[inline(always)]
     pub(crate) fn times(&self, blocks: usize) -> Outcome<Self> {

@@ -23,8 +23,8 @@ pub struct Express<A, const TINY: bool>(PhantomData<A>);
 #[inline(always)]
 fn ready<A: Abi>(comm: A::Handle) -> Option<&'static Comm> {
     match A::to_int(comm) {
-        comm if comm == A::COMM_WORLD => runtime::world(),
-        comm => runtime::if_running().and_then(|_| Communicator::find(comm)?.if_ready()),
+        comm if comm == A::COMM_WORLD => runtime::express_world(),
+        comm => runtime::is_express_open().then(|| Communicator::find(comm)?.if_ready())?,
     }
 }
 

@@ -6,11 +6,12 @@ use crate::calls::sessions::Session;
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, lock};
 use crate::registry::{Held, Object, object};
+use crate::runtime;
 use crate::window::Win;
-use crate::{caller, runtime};
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use weft::Class;
+use weft::diagnose::caller;
 use weft::errhandler::Handler;
 
 /// A program's handler.

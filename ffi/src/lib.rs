@@ -8,7 +8,6 @@
 mod abi;
 mod argument;
 mod attribute;
-mod caller;
 mod calls;
 mod classes;
 mod communicator;
@@ -19,6 +18,7 @@ mod failure;
 mod file;
 mod give;
 mod handlers;
+pub mod hooks;
 mod registry;
 mod requests;
 mod runtime;

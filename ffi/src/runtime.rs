@@ -1,9 +1,10 @@
 //! The process's one engine, and who is using it: `MPI_Init` and sessions.
 
 use crate::failure::{Failure, Outcome, lock};
+use crate::hooks;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, OnceLock};
 use weft::{Class, Collective, Comm, Engine};
 
@@ -34,6 +35,19 @@ static USERS: Mutex<Users> = Mutex::new(Users { sessions: 0, had_session: false,
 // These point into `STARTED` while they may be used, so one load both finds the thing and checks that.
 static ENGINE: AtomicPtr<Engine> = AtomicPtr::new(null_mut());
 static WORLD: AtomicPtr<Comm> = AtomicPtr::new(null_mut());
+// The same for `Express`, but never set while the hooks are on.
+static EXPRESS_OPEN: AtomicBool = AtomicBool::new(false);
+static EXPRESS_WORLD: AtomicPtr<Comm> = AtomicPtr::new(null_mut());
+
+fn publish_engine(engine: *const Engine) {
+    ENGINE.store(engine.cast_mut(), Release);
+    EXPRESS_OPEN.store(!engine.is_null() && !hooks::are_on(), Release);
+}
+
+fn publish_world(world: *const Comm) {
+    WORLD.store(world.cast_mut(), Release);
+    EXPRESS_WORLD.store(if hooks::are_on() { null_mut() } else { world.cast_mut() }, Release);
+}
 
 impl Users {
     fn join(&self, threaded: bool) -> Outcome<&'static Started> {
@@ -45,7 +59,7 @@ impl Users {
             Some(started) => started,
             None => start(threaded).map(|started| STARTED.get_or_init(|| started))?,
         };
-        ENGINE.store(Arc::as_ptr(&started.engine).cast_mut(), Release);
+        publish_engine(Arc::as_ptr(&started.engine));
         Ok(started)
     }
 
@@ -72,6 +86,7 @@ fn start(threaded: bool) -> Outcome<Started> {
     }
     let engine = if threaded { Engine::start_threaded() } else { Engine::start() }?;
     let world = Comm::world(&engine).unwrap_or_else(|error| engine.abort(1, &error.to_string()));
+    hooks::settle();
     Ok(Started { engine, world, process: std::process::id() })
 }
 
@@ -83,7 +98,7 @@ pub(crate) fn begin(initialised: Initialised, threaded: bool, prepare: impl FnOn
     }
     let started = users.join(threaded)?;
     prepare(started);
-    WORLD.store((&raw const started.world).cast_mut(), Release);
+    publish_world(&started.world);
     INITIALISED.get_or_init(|| initialised);
     Ok(())
 }
@@ -93,9 +108,9 @@ pub(crate) fn end() -> Outcome {
     if !users.had_session {
         users.leave(started().ok_or_else(not_running)?)?;
     }
-    WORLD.store(null_mut(), Release);
+    publish_world(null_mut());
     if users.are_none() {
-        ENGINE.store(null_mut(), Release);
+        publish_engine(null_mut());
     }
     Ok(())
 }
@@ -115,7 +130,7 @@ pub(crate) fn close_session() {
     let mut users = lock(&USERS);
     users.sessions -= 1;
     if users.are_none() {
-        ENGINE.store(null_mut(), Release);
+        publish_engine(null_mut());
     }
 }
 
@@ -153,6 +168,17 @@ pub(crate) fn engine() -> Outcome<&'static Engine> {
 pub(crate) fn world() -> Option<&'static Comm> {
     // SAFETY: it is null or points into `STARTED`.
     unsafe { WORLD.load(Acquire).as_ref() }
+}
+
+#[inline(always)]
+pub(crate) fn is_express_open() -> bool {
+    EXPRESS_OPEN.load(Acquire)
+}
+
+#[inline(always)]
+pub(crate) fn express_world() -> Option<&'static Comm> {
+    // SAFETY: it is null or points into `STARTED`.
+    unsafe { EXPRESS_WORLD.load(Acquire).as_ref() }
 }
 
 /// All the job's ranks, for a session's use too.

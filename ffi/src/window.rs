@@ -27,7 +27,10 @@ pub struct Win {
 object!(Win, 8, Win, "window");
 
 impl Win {
-    pub(crate) fn register<A: Abi>(window: Window) -> Outcome<i32> {
+    pub(crate) fn register<A: Abi>(mut window: Window) -> Outcome<i32> {
+        if crate::hooks::are_on() {
+            window.close_express();
+        }
         let own = window.segment(window.comm().rank() as i32)?;
         let flavour = match window.flavour() {
             Flavour::Created => A::WIN_FLAVOR_CREATE,

@@ -193,7 +193,7 @@ impl Window {
             };
             let (mapped, base, grant) =
                 (base.is_some(), base.unwrap_or(null_mut()), Shared::new(Grant::None));
-            Ok(Target { base, len, unit: theirs.unit as isize, mapped, grant, control })
+            Ok(Target { base, len, unit: theirs.unit as isize, mapped, express: mapped, grant, control })
         });
         let targets = Result::<Box<[Target]>>::from_iter(targets);
         let memory = match flavour {

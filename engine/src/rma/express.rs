@@ -11,6 +11,11 @@ use super::{Control, Window};
 use crate::Buffer;
 
 impl Window {
+    /// Makes all the calls here decline, for a tool that must see every access.
+    pub fn close_express(&mut self) {
+        self.targets.iter_mut().for_each(|target| target.express = false);
+    }
+
     #[inline(always)]
     pub fn put_now(&self, data: &Buffer, rank: i32, displacement: isize) -> Option<()> {
         data.copy_to(&self.mapped(rank, displacement, data.len())?.0);
@@ -71,7 +76,7 @@ impl Window {
     #[inline(always)]
     fn mapped(&self, rank: i32, displacement: isize, len: usize) -> Option<(Buffer, Option<Control>)> {
         let target =
-            self.targets.get(rank as u32 as usize).filter(|target| target.mapped && self.is_open(target))?;
+            self.targets.get(rank as u32 as usize).filter(|target| target.express && self.is_open(target))?;
         let offset = displacement.checked_mul(target.unit)? as usize;
         // SAFETY: the bytes lie inside the target's memory, which is mapped until the window is freed.
         (offset <= target.len.checked_sub(len)?)

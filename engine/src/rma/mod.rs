@@ -61,6 +61,8 @@ struct Target {
     len: usize,
     unit: isize,
     mapped: bool,
+    /// Whether the calls of [`express`] may reach it.
+    express: bool,
     grant: Shared<Grant>,
     /// Its locks and counters, if it is on this node.
     control: Option<Control>,

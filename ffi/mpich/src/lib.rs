@@ -12,7 +12,7 @@ include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 mod exports {
     use super::This;
     use std::ffi::c_int;
-    use weft_ffi::{Abi, Arg, Calls, Express, Give, Take, finish};
+    use weft_ffi::{Abi, Arg, Calls, Express, Give, Take, finish, hooks};
 
     include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 }

@@ -4,9 +4,11 @@
 
 mod c;
 pub mod fortran;
+mod hooks;
 mod model;
 mod rust;
 
 pub use c::header;
+pub use hooks::descriptions;
 pub use model::{Abi, Constant, Function, Parameter, constants, functions};
 pub use rust::{constants_impl, constants_trait, exports, fortran_entries};

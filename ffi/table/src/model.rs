@@ -6,6 +6,7 @@ const CONSTANTS: &str = include_str!("../constants.txt");
 const STANDARD: &str = include_str!("../standard.txt");
 const FUNCTIONS: &str = include_str!("../functions.txt");
 const KINDS: &str = include_str!("../kinds.txt");
+const MEANINGS: &str = include_str!("../meanings.txt");
 
 pub struct Constant {
     /// Without its `MPI_`.
@@ -43,6 +44,7 @@ pub(crate) enum Role {
 
 /// The C parameters that make up one input or output of a body.
 pub(crate) struct Argument {
+    pub kind: &'static str,
     pub role: Role,
     pub conversion: String,
     /// The conversion for a caller in Fortran, where that differs.
@@ -57,6 +59,8 @@ pub struct Function {
     /// The C type of a function that returns something other than an error code.
     pub returns: Option<String>,
     pub variadic: bool,
+    /// Its index among the functions of both ABIs.
+    pub(crate) number: usize,
     pub(crate) body: String,
     pub(crate) arguments: Vec<Argument>,
 }
@@ -77,6 +81,7 @@ impl Function {
 }
 
 struct Kind {
+    name: &'static str,
     conversion: &'static str,
     declarations: &'static str,
 }
@@ -148,7 +153,14 @@ pub fn functions() -> Vec<Function> {
             _ => rows.push(line.into()),
         }
     }
-    rows.iter().flat_map(|row| forms(row, &kinds)).collect()
+    let functions = rows.iter().flat_map(|row| forms(row, &kinds));
+    functions.enumerate().map(|(number, function)| Function { number, ..function }).collect()
+}
+
+/// What the call hooks make of an argument of this kind.
+pub(crate) fn meaning_of(kind: &str) -> &'static str {
+    let found = lines(MEANINGS).map(first_word).find(|(_, kinds)| kinds.split(' ').any(|it| it == kind));
+    found.map_or("Other", |(meaning, _)| meaning)
 }
 
 fn lines(text: &'static str) -> impl Iterator<Item = &'static str> {
@@ -162,7 +174,7 @@ fn first_word(text: &str) -> (&str, &str) {
 fn kind(line: &'static str) -> (&'static str, Kind) {
     let (name, rest) = first_word(line);
     let (conversion, declarations) = first_word(rest);
-    (name, Kind { conversion, declarations })
+    (name, Kind { name, conversion, declarations })
 }
 
 /// Every function that one row stands for.
@@ -189,6 +201,7 @@ fn forms(row: &str, kinds: &Kinds) -> Vec<Function> {
             name: if large { format!("{name}_c") } else { name.clone() },
             returns: returns.map(String::from),
             variadic: any_declares("..."),
+            number: 0,
             body: body.clone(),
             arguments: uses.iter().map(|(kind, names)| argument(kind, names, large, refuses)).collect(),
         };
@@ -223,7 +236,7 @@ fn argument(kind: &Kind, names: &[&str], large: bool, refuses: bool) -> Argument
     }
     let (conversion, in_fortran) =
         conversion.split_once('/').map_or((conversion, None), |(c, f)| (c, Some(f.into())));
-    Argument { role, conversion: choose(conversion, large).into(), in_fortran, parameters }
+    Argument { kind: kind.name, role, conversion: choose(conversion, large).into(), in_fortran, parameters }
 }
 
 fn parameter(declaration: &str, large: bool) -> Parameter {

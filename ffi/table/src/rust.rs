@@ -1,5 +1,6 @@
 //! Writes the Rust between a C caller and a body: the constants of an ABI, and its exported functions.
 
+use crate::hooks::hooked;
 use crate::model::{Abi, Argument, Constant, Function, Parameter, Role, constants, functions};
 
 pub fn constants_trait() -> String {
@@ -60,10 +61,11 @@ pub(crate) fn aliases(symbol: &str, names: impl IntoIterator<Item = String>) -> 
 
 fn definition(function: &Function, symbol: &str) -> String {
     let parameters = list(function.parameters().map(|it| format!("{}: {}", it.name, rust_type(it))));
-    let (returns, mut code) = match &function.returns {
+    let (returns, code) = match &function.returns {
         Some(c_type) => (base_type(c_type), infallible(function)),
         None => ("c_int", fallible(function)),
     };
+    let mut code = hooked(function, &format!("({parameters}) -> {returns}"), &code);
     // Each attempt is a function of its own, so that none pays for the registers of the next.
     let names = list(function.parameters().map(|it| it.name.clone()));
     for tiny in express_attempts(&function.body).iter().rev() {

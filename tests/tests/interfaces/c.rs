@@ -44,7 +44,7 @@ fn a_fatal_error_names_the_call_the_argument_and_the_line() {
 #[test]
 fn without_debug_information_a_fatal_error_names_the_function() {
     let run = Job::of(compile("fatal_error", &[source("fatal_error.c")], &["-g0"])).args(["rank"]).run();
-    assert!(run.stderr.contains("(called from main; compile with -g"), "{run}");
+    assert!(run.stderr.contains("(called from main, "), "{run}");
 }
 
 #[test]

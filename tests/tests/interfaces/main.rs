@@ -3,6 +3,7 @@
 mod abi;
 mod c;
 mod fortran;
+mod hooks;
 
 use std::fs;
 use std::path::PathBuf;

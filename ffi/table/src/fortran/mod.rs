@@ -202,7 +202,7 @@ impl Argument {
 }
 
 impl Parameter {
-    fn is_wide(&self) -> bool {
+    pub(crate) fn is_wide(&self) -> bool {
         ["MPI_Aint", "MPI_Count", "MPI_Offset"].contains(&&*self.base)
     }
 }

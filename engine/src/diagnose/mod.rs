@@ -1,0 +1,3 @@
+//! How a job that goes wrong explains itself.
+
+pub mod caller;

@@ -1,0 +1,38 @@
+//! The hooks through which a tool inside the library sees every call, from C or Fortran.
+//!
+//! With the hooks off, a call that [`Express`](crate::Express) finishes never asks about them. With them on,
+//! `Express` finds no communicator and no open window, so every call comes here.
+
+mod call;
+mod trace;
+
+use crate::abi::Abi;
+pub(crate) use call::{Argument, Call};
+pub use call::{FUNCTIONS, Function};
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// On until MPI starts, so that a tool sees that call too.
+static ON: AtomicBool = AtomicBool::new(true);
+
+#[inline(always)]
+pub fn are_on() -> bool {
+    ON.load(Relaxed)
+}
+
+/// Leaves the hooks on only if a tool wants them. MPI is starting.
+pub(crate) fn settle() {
+    ON.store(trace::is_wanted(), Relaxed);
+}
+
+/// Runs `body`, which is all of the call to `FUNCTIONS[number]` and gives its error code.
+///
+/// # Safety
+/// `words` are the call's parameters, and keep the promise that [`Take`](crate::Take) asks for.
+#[inline(never)]
+pub unsafe fn around<A: Abi>(number: usize, words: &[i64], body: &mut dyn FnMut() -> c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    let call = unsafe { Call::<A>::new(&FUNCTIONS[number], words) };
+    trace::around(&call, body)
+}
