@@ -33,7 +33,7 @@ impl RequestList for [(Option<Request>, Status)] {
 #[inline(always)]
 fn finish_run(lane: &mut Lane, list: &mut (impl RequestList + ?Sized), next: &mut usize) -> Option<()> {
     while *next < list.count() {
-        match list.get(*next).map(|request| (request, lane.reap(request))) {
+        match list.get(*next).map(|request| (request, lane.reap_for::<true>(request))) {
             Some((_, Some(status))) => list.finish(*next, status),
             Some((request, None)) => return lane.protocol.requests.is_foreign(request).then_some(()),
             None => list.finish(*next, Status::EMPTY),
@@ -78,7 +78,7 @@ impl Engine {
         }
         self.owner(request).wait_until(
             #[inline(always)]
-            |lane| lane.reap(request),
+            |lane| lane.reap_for::<true>(request),
         )
     }
 

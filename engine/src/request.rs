@@ -169,6 +169,8 @@ pub(crate) enum Rare {
         active: Option<Request>,
     },
     Message(Arrival),
+    /// See [`crate::Lane::spawn_with_errand`].
+    Errand(Box<dyn FnOnce() + Send>),
 }
 
 pub(crate) struct Requests {

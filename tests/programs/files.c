@@ -113,10 +113,14 @@ static void every_form(void) {
 }
 
 /* Rank 0 sieves its writes across the file, while through other handles the rest write their bytes one by one. */
-static void sieving_spares_neighbours(void) {
+static void sieve_beside_neighbours(const char *sieving, char base) {
     enum { N = 6000 };
-    MPI_File file = open_with(MPI_COMM_SELF, MPI_MODE_RDWR | MPI_MODE_CREATE, MPI_INFO_NULL);
-    char *mine = memset(allocate(N), 1 + rank, N);
+    MPI_Info hints;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "romio_ds_write", sieving);
+    MPI_File file = open_with(MPI_COMM_SELF, MPI_MODE_RDWR | MPI_MODE_CREATE, hints);
+    MPI_Info_free(&hints);
+    char *mine = memset(allocate(N), base + rank, N);
     MPI_Request others;
     MPI_Barrier(WORLD);
     if (rank == 0) interleave(file, MPI_CHAR, "native");
@@ -126,7 +130,13 @@ static void sieving_spares_neighbours(void) {
         if (rank == 0) MPI_File_write_at(file, 0, mine, N, MPI_CHAR, MPI_STATUS_IGNORE);
     MPI_File_close(&file);
     char *all = contents(N * ranks);
-    for (int i = 0; i < N * ranks; i++) CHECK_EQUAL(all[i], 1 + i % ranks);
+    for (int i = 0; i < N * ranks; i++) CHECK_EQUAL(all[i], base + i % ranks);
+}
+
+/* Neighbours that might sieve lock each write, and those that will not bar sieving once. */
+static void sieving_spares_neighbours(void) {
+    sieve_beside_neighbours("enable", 1);
+    sieve_beside_neighbours("automatic", 50);
 }
 
 static void sievers_spare_each_other(void) {

@@ -70,6 +70,8 @@ pub struct Site {
     pub disk: Disk,
     pub local: bool,
     pub locks: Locks,
+    /// Whether the program has promised that nobody else has the file open.
+    pub unique: bool,
     /// The ranks in the order in which they become aggregators.
     pub candidates: Vec<usize>,
     pub spare: Mutex<Vec<Vec<u8>>>,
@@ -122,8 +124,18 @@ pub struct Rules {
     pub view: Arc<View>,
     pub hints: Hints,
     pub atomic: bool,
-    /// Whether it is known that no process sieves its writes.
-    pub undisturbed: bool,
+    /// Whether every rank's view has runs so long that sieving would not pay.
+    pub coarse: bool,
+}
+
+impl Rules {
+    /// Whether any rank that has the file open through this handle may sieve a write.
+    pub fn sieves_writes(&self) -> bool {
+        match self.hints.sieving(Direction::Write) {
+            Switch::Automatic => !self.coarse,
+            wish => wish == Switch::On,
+        }
+    }
 }
 
 pub struct Access {
@@ -143,18 +155,25 @@ impl Access {
     }
 
     pub fn may_sieve(&self) -> bool {
-        let safe =
-            self.direction == Direction::Read || self.site.locks == Locks::Proved && self.site.disk.readable;
-        safe && self.rules.hints.sieving(self.direction) != Switch::Off
+        match self.direction {
+            Direction::Read => self.rules.hints.sieving(Direction::Read) != Switch::Off,
+            Direction::Write => {
+                self.site.locks == Locks::Proved && self.site.disk.readable && self.rules.sieves_writes()
+            }
+        }
     }
 
     /// A write that sieves puts back the bytes between its own, so it must exclude all others. Those that do
-    /// not sieve must therefore lock too, but can share. In atomic mode the whole access is locked already.
-    pub fn lock_for_writing(&self, sieves: bool, bytes: Range<u64>) -> Result<Option<Lock<'_>>> {
-        let needless = self.site.locks == Locks::Absent
-            || self.rules.hints.sieving(Direction::Write) == Switch::Off
-            || self.rules.undisturbed;
-        let claim = if sieves { Claim::Exclusive } else { Claim::Shared };
-        (!self.rules.atomic && (sieves || !needless)).then(|| self.site.disk.lock(claim, bytes)).transpose()
+    /// not sieve must therefore lock too, though they can share, or else bar sieving. In atomic mode the whole
+    /// access is locked already. Returns the lock, and whether a write that `would_sieve` may.
+    pub fn lock_for_writing(&self, would_sieve: bool, bytes: Range<u64>) -> Result<(Option<Lock<'_>>, bool)> {
+        let (site, rules) = (&self.site, &self.rules);
+        let needless = rules.atomic
+            || site.locks == Locks::Absent
+            || rules.hints.sieving(Direction::Write) == Switch::Off
+            || !rules.sieves_writes() && (site.unique || site.disk.bar_sieving());
+        let claim = if would_sieve { Claim::Exclusive } else { Claim::Shared };
+        let lock = (!needless).then(|| site.disk.lock(claim, bytes)).transpose()?;
+        Ok((lock, would_sieve && !site.disk.is_sieving_barred()))
     }
 }

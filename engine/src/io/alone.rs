@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Direction::{Read, Write};
-use super::access::Access;
+use super::access::{Access, Site};
 use super::disk::Claim;
 use super::hints::Switch;
 use crate::Result;
@@ -16,14 +16,21 @@ struct Costs {
     call: u64,
 }
 
-const LOCAL: Costs = Costs { window: 256 << 10, call: 4 << 10 };
+const LOCAL: Costs = Costs { window: 256 << 10, call: 8 << 10 };
 const REMOTE: Costs = Costs { window: 4 << 20, call: 256 << 10 };
 
-impl Access {
+impl Site {
     fn costs(&self) -> Costs {
-        if self.site.local { LOCAL } else { REMOTE }
+        if self.local { LOCAL } else { REMOTE }
     }
 
+    /// Whether runs of this mean length take so long that their calls hardly count.
+    pub fn is_long(&self, run: usize) -> bool {
+        run as u64 >= 2 * self.costs().call
+    }
+}
+
+impl Access {
     /// Returns the bytes moved, which are fewer than asked for only where a read meets the end of the file.
     pub fn run_alone(&self) -> Result<usize> {
         if self.stream.is_empty() {
@@ -34,8 +41,10 @@ impl Access {
         let mut next = self.stream.start;
         while next < self.stream.end {
             let (part, span, sieves) = self.next_part(next..self.stream.end)?;
-            let _part =
-                if self.direction == Write { self.lock_for_writing(sieves, span.clone())? } else { None };
+            let (_lock, sieves) = match self.direction {
+                Write => self.lock_for_writing(sieves, span.clone())?,
+                Read => (None, sieves),
+            };
             next += if sieves { self.sieve(&part, span)? } else { self.run_by_run(&part)? };
             if next < part.end {
                 break;
@@ -46,7 +55,7 @@ impl Access {
 
     /// A long run, or a window's worth of short ones: its part of the stream and of the file, and whether to sieve.
     fn next_part(&self, rest: Range<usize>) -> Result<(Range<usize>, Range<u64>, bool)> {
-        let (view, Costs { window, call }) = (&self.rules.view, self.costs());
+        let (view, Costs { window, call }) = (&self.rules.view, self.site.costs());
         let (offset, run) = view.run_at(rest.start);
         if run >= rest.len().min(window) {
             let len = run.min(rest.len());
@@ -79,7 +88,8 @@ impl Access {
     }
 
     fn run_by_run(&self, part: &Range<usize>) -> Result<usize> {
-        let longest = if self.buffer.as_contiguous().is_some() { usize::MAX } else { self.costs().window };
+        let longest =
+            if self.buffer.as_contiguous().is_some() { usize::MAX } else { self.site.costs().window };
         let mut next = part.start;
         while next < part.end {
             let (offset, run) = self.rules.view.run_at(next);

@@ -7,6 +7,8 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -23,12 +25,16 @@ const LOCAL_SYSTEMS: [u32; 7] =
 /// No data lies at or above this offset. The bytes there are for locks alone.
 pub const LIMIT: u64 = 1 << 62;
 
+/// A shared lock on this byte says that its holder writes without locks, so nobody may sieve.
+const UNLOCKED_WRITERS: Range<u64> = LIMIT + LIMIT / 2..LIMIT + LIMIT / 2 + 1;
+
 pub struct Disk {
     file: File,
     pub path: PathBuf,
     pub readable: bool,
     /// A lock belongs to the open file, not to a thread, so threads must take turns.
     locking: Mutex<()>,
+    bars_sieving: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,7 +99,7 @@ impl Disk {
             if file.metadata()?.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { Ok(file) }
         };
         let file = opened.and_then(not_folder).map_err(|error| failure("open", &path, error))?;
-        Ok(Self { file, path, readable, locking: Mutex::new(()) })
+        Ok(Self { file, path, readable, locking: Mutex::new(()), bars_sieving: AtomicBool::new(false) })
     }
 
     fn blame<T>(&self, action: &str, result: io::Result<T>) -> Result<T> {
@@ -178,6 +184,28 @@ impl Disk {
         let _turn = self.locking.lock();
         self.blame("lock", self.control(libc::F_OFD_SETLKW, kind, &bytes))?;
         Ok(Lock { disk: self, bytes, _turn })
+    }
+
+    /// Keeps all others from sieving their writes, once those under way are over. Returns whether it could.
+    pub fn bar_sieving(&self) -> bool {
+        let bar =
+            || self.readable && self.control(libc::F_OFD_SETLK, libc::F_RDLCK, &UNLOCKED_WRITERS).is_ok();
+        if !self.bars_sieving.load(Acquire) && bar() && self.lock(Claim::Shared, 0..LIMIT).is_ok() {
+            self.bars_sieving.store(true, Release);
+        }
+        self.bars_sieving.load(Acquire)
+    }
+
+    pub fn allow_sieving(&self) {
+        if self.bars_sieving.swap(false, Release) {
+            // At worst the others go on without sieving.
+            _ = self.control(libc::F_OFD_SETLK, libc::F_UNLCK, &UNLOCKED_WRITERS);
+        }
+    }
+
+    /// For the holder of an exclusive lock to ask: whoever bars sieving later waits for that lock.
+    pub fn is_sieving_barred(&self) -> bool {
+        !matches!(self.control(libc::F_OFD_GETLK, libc::F_WRLCK, &UNLOCKED_WRITERS), Ok(libc::F_UNLCK))
     }
 
     /// Whether this process can see someone else's lock on the bytes.

@@ -68,11 +68,11 @@ impl File {
             true => Hints::new(WINDOW.0, comm.size().min(LOCAL_AGGREGATORS)),
             false => Hints::new(WINDOW.1, nodes),
         };
-        let (view, undisturbed) = (Arc::new(View::whole_file()), mode.has(Mode::UNIQUE_OPEN));
-        let rules = Rules { view, hints: hints.updated(&comm, info)?, atomic: false, undisturbed };
+        let (view, unique) = (Arc::new(View::whole_file()), mode.has(Mode::UNIQUE_OPEN));
+        let rules = Rules { view, hints: hints.updated(&comm, info)?, atomic: false, coarse: true };
         Ok(Self {
             shared: SharedPointer::new(&comm, pointer)?,
-            site: Arc::new(Site { comm, disk, local, locks, candidates, spare: Mutex::default() }),
+            site: Arc::new(Site { comm, disk, local, locks, unique, candidates, spare: Mutex::default() }),
             mode,
             state: Mutex::new(State { rules, pointer }),
             workers: Default::default(),
@@ -82,6 +82,7 @@ impl File {
     /// Collective, and the file's last call. Afterwards any process reads what any rank wrote.
     pub fn close(&self) -> Result<()> {
         let comm = self.settle();
+        self.site.disk.allow_sieving();
         let flushed = agree::outcome(comm, self.site.disk.flush());
         match self.mode.has(Mode::DELETE_ON_CLOSE) {
             true => agree::by_first(comm, || delete(&self.site.disk.path)).and(flushed),
@@ -148,7 +149,20 @@ impl File {
         let hints = hints.updated(self.settle(), info)?;
         // No rank may stop locking while another still sieves.
         self.comm().barrier()?;
-        self.state.lock().rules.hints = hints;
+        self.change_rules(|rules| rules.hints = hints)
+    }
+
+    /// Collective, and every rank makes a like change.
+    fn change_rules(&self, change: impl FnOnce(&mut Rules)) -> Result<()> {
+        let mut state = self.state.lock();
+        let sieved = state.rules.sieves_writes();
+        change(&mut state.rules);
+        let begins_to_sieve = !sieved && state.rules.sieves_writes();
+        drop(state);
+        if begins_to_sieve {
+            self.site.disk.allow_sieving();
+            self.comm().barrier()?;
+        }
         Ok(())
     }
 
@@ -197,11 +211,9 @@ impl File {
         let view = Arc::new(agree::outcome(self.comm(), view)?);
         self.shared.set(0);
         // This also keeps the others from the shared pointer until it is set.
-        let undisturbed =
-            agree::everywhere(self.comm(), !view.has_gaps())? && self.mode.has(Mode::UNIQUE_OPEN);
-        let mut state = self.state.lock();
-        (state.rules.view, state.rules.undisturbed, state.pointer) = (view, undisturbed, 0);
-        Ok(())
+        let coarse = agree::everywhere(self.comm(), view.is_empty() || self.site.is_long(view.mean_run()))?;
+        self.state.lock().pointer = 0;
+        self.change_rules(|rules| (rules.view, rules.coarse) = (view, coarse))
     }
 
     /// Where in the file an offset of the view is.

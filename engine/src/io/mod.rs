@@ -12,6 +12,7 @@ mod hints;
 mod mode;
 mod representation;
 mod shared_pointer;
+mod stripes;
 #[cfg(test)]
 mod tests;
 mod transfer;

@@ -1,16 +1,13 @@
 //! A collective access. Where the ranks' bytes interleave, the file is cut into aligned windows, which are dealt
 //! out in turn to *aggregators*. Each reads or writes its windows whole, and trades the pieces with their ranks.
-//!
-//! A rank describes its piece of a window by stripes, so a regular view costs a few words however short its runs.
 
 use std::ops::Range;
-
-use weft_datatype::{Basic, Datatype};
 
 use super::Direction::{Read, Write};
 use super::access::Access;
 use super::agree;
 use super::hints::Switch;
+use super::stripes::{Stripe, gapless_span, trade};
 use crate::collective::{source, target};
 use crate::{Buffer, Mode, Result};
 
@@ -21,10 +18,10 @@ const BYTES: i32 = 1;
 const LONG_RUN: (u64, u64) = (16 << 10, 4 << 20);
 /// On a local file system, ranks that each read this much to find their own bytes are done before they could trade.
 const SHORT_READ: u64 = 256 << 10;
+/// Writers of one file take turns, so ranks that together write no more than this had better leave it to one.
+const SHORT_WRITE: u64 = 32 << 10;
 /// Data that fills less than one part in so many of its span leaves most windows with nothing to combine.
 const SPARSE: u64 = 16;
-/// From this many runs on, a stripe repays the making of a datatype kernel.
-const MANY_RUNS: u32 = 256;
 
 /// What a rank tells the others of its access.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -35,56 +32,6 @@ struct Summary {
     bytes: u64,
     runs: u64,
     disorderly: u64,
-}
-
-/// `count` runs of `len` bytes, `stride` apart, from `offset` in a window.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Stripe {
-    offset: u32,
-    len: u32,
-    count: u32,
-    stride: u32,
-}
-
-impl Stripe {
-    fn bytes(&self) -> usize {
-        self.len as usize * self.count as usize
-    }
-
-    fn span(&self) -> Range<usize> {
-        let start = self.offset as usize;
-        start..start + (self.count as usize - 1) * self.stride as usize + self.len as usize
-    }
-
-    /// Has `copy` work on each piece of the stripe in `window`, with how many of the stripe's bytes come before.
-    #[inline(always)]
-    fn for_each_piece(&self, window: &mut [u8], mut copy: impl FnMut(&Buffer, usize)) -> Result<()> {
-        let (span, len, stride) = (&mut window[self.span()], self.len as usize, self.stride as usize);
-        if self.count < MANY_RUNS {
-            (0..self.count as usize)
-                .for_each(|run| copy(&target(&mut span[run * stride..][..len]), run * len));
-            return Ok(());
-        }
-        let runs = Datatype::basic(Basic::Byte).vector(self.count as usize, len, stride as isize)?;
-        runs.commit();
-        // SAFETY: the runs lie in the span, which is borrowed until `copy` returns.
-        copy(&unsafe { Buffer::typed(span.as_mut_ptr(), 1, &runs) }?, 0);
-        Ok(())
-    }
-}
-
-/// Copies between packed bytes and their stripes in a window.
-fn trade(stripes: &[Stripe], window: &mut [u8], packed: &Buffer, into_window: bool) -> Result<()> {
-    let mut done = 0;
-    for stripe in stripes {
-        stripe.for_each_piece(window, |piece, before| {
-            let packed = packed.slice(done + before, piece.len());
-            if into_window { packed.copy_to(piece) } else { piece.copy_to(&packed) }
-        })?;
-        done += stripe.bytes();
-    }
-    Ok(())
 }
 
 fn overlap(summary: &Summary, window: &Range<u64>) -> bool {
@@ -140,7 +87,8 @@ impl Access {
         }
         let long = bytes / sum(|it| it.runs) >= if self.site.local { LONG_RUN.0 } else { LONG_RUN.1 };
         let cheap = self.site.local && self.direction == Read && (width <= SHORT_READ || spans <= 2 * bytes);
-        (wish == Switch::On || spans > width && !long && !cheap).then_some(span)
+        let short = self.direction == Write && width <= SHORT_WRITE && bytes >= width && active().count() > 1;
+        (wish == Switch::On || short || spans > width && !long && !cheap).then_some(span)
     }
 
     /// Trades with each aggregator for its window, and takes what was traded off `rest`. The inner result is the
@@ -221,24 +169,27 @@ impl Access {
         peers: impl Iterator<Item = usize>,
     ) -> Result<Result<()>> {
         let width = (window.end - window.start) as usize;
-        let [mut image, mut packed, mut written] = [(); 3].map(|()| self.site.scratch(width));
-        // Ranks may write the same bytes, so no count of bytes can show that there is no gap.
-        written.fill(0);
-        let mut place = |stripes: &[Stripe], bytes: &Buffer| trade(stripes, &mut image, bytes, true);
-        let mut mark = |stripes: &[Stripe], ones: &mut [u8]| {
-            ones.fill(u8::MAX);
-            trade(stripes, &mut written, &source(ones), true)
-        };
+        let [mut image, mut packed] = [(); 2].map(|()| self.site.scratch(width));
+        let mut all = Vec::new();
         if let Some(Piece { stripes, memory }) = own {
-            place(&stripes, &memory)?;
-            mark(&stripes, &mut packed[..memory.len()])?;
+            trade(&stripes, &mut image, &memory, true)?;
+            all = stripes;
         }
         for peer in peers {
             let (stripes, bytes) = self.stripes_of(peer)?;
-            mark(&stripes, &mut packed[..bytes])?;
             self.site.comm.recv_slice(&mut packed[..bytes], peer as i32, BYTES)?;
-            place(&stripes, &source(&packed[..bytes]))?;
+            trade(&stripes, &mut image, &source(&packed[..bytes]), true)?;
+            all.extend(stripes);
         }
+        if let Some(span) = gapless_span(&all) {
+            let bytes = window.start + span.start as u64..window.start + span.end as u64;
+            let locked = self.lock_for_writing(false, bytes.clone());
+            return Ok(locked.and_then(|_lock| self.site.write(bytes.start, &image[span])));
+        }
+        let mut written = self.site.scratch(width);
+        written.fill(0);
+        packed.fill(u8::MAX);
+        all.chunks(1).try_for_each(|stripe| trade(stripe, &mut written, &source(&packed), true))?;
         Ok(self.write_marked(window.start, &mut image, &written, &mut packed))
     }
 
@@ -251,8 +202,8 @@ impl Access {
         let (image, written, old) =
             (&mut image[first..=last], &written[first..=last], &mut old[first..=last]);
         let (disk, offset) = (&self.site.disk, offset + first as u64);
-        let sieves = self.may_sieve() && memchr::memchr(0, written).is_some();
-        let _lock = self.lock_for_writing(sieves, offset..offset + image.len() as u64)?;
+        let would_sieve = self.may_sieve() && memchr::memchr(0, written).is_some();
+        let (_lock, sieves) = self.lock_for_writing(would_sieve, offset..offset + image.len() as u64)?;
         if sieves {
             disk.read_padded(offset, old)?;
             for ((new, old), written) in image.iter_mut().zip(old).zip(written) {

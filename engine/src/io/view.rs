@@ -55,8 +55,9 @@ impl View {
         self.tile.size() == 0
     }
 
-    pub(super) fn has_gaps(&self) -> bool {
-        self.tile.contiguous(2).is_none()
+    /// `usize::MAX` for a view with no gaps.
+    pub(super) fn mean_run(&self) -> usize {
+        if self.tile.contiguous(2).is_some() { usize::MAX } else { self.tile.mean_run().max(1) }
     }
 
     /// Where an offset in etypes is in the stream.
@@ -113,7 +114,7 @@ impl View {
 
     /// About how many runs `len` bytes of the stream make.
     pub(super) fn runs(&self, len: usize) -> usize {
-        if self.has_gaps() { len.div_ceil(self.tile.mean_run().max(1)) } else { len.min(1) }
+        len.div_ceil(self.mean_run())
     }
 
     /// The offsets that `visit` gets count from byte `origin` of the file.

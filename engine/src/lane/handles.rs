@@ -44,6 +44,12 @@ impl Lane {
     /// Returns the status of a request that is not pending, and frees it unless it is persistent.
     #[inline(always)]
     pub fn reap(&mut self, request: Request) -> Option<Status> {
+        self.reap_for::<false>(request)
+    }
+
+    /// [`Lane::reap`], for a thread that `WAITS` until this request is done, or for one that does not.
+    #[inline(always)]
+    pub(crate) fn reap_for<const WAITS: bool>(&mut self, request: Request) -> Option<Status> {
         if request == Request::SENT {
             return Some(Status::EMPTY);
         }
@@ -57,14 +63,19 @@ impl Lane {
                     },
                 )
             }
-            _ => self.reap_with_care(request),
+            _ => self.reap_with_care(request, WAITS),
         }
     }
 
     #[inline(never)]
-    fn reap_with_care(&mut self, request: Request) -> Option<Status> {
+    fn reap_with_care(&mut self, request: Request, waits: bool) -> Option<Status> {
         (!self.protocol.requests.is_foreign(request)).then_some(())?;
-        let status = self.peek(request)?;
+        let Some(status) = self.peek(request) else {
+            if waits {
+                self.take_errand(request);
+            }
+            return None;
+        };
         match self.resolve(request) {
             Ok(Some(done)) if done != Request::SENT => self.protocol.requests.release(done.index()),
             _ => {}

@@ -1,7 +1,9 @@
 //! Operations made of several steps, which advance whenever the lane does.
 
+use std::thread::ThreadId;
+
 use super::Lane;
-use crate::request::State;
+use crate::request::{Rare, State};
 use crate::{Buffer, Envelope, Request, Result, Status};
 
 pub enum Step {
@@ -30,6 +32,23 @@ pub(crate) struct Running {
     pub task: Box<dyn Task>,
 }
 
+struct Errand {
+    thread: ThreadId,
+    work: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Task for Errand {
+    fn advance(&mut self, _: &mut Lane) -> Step {
+        if self.work.is_some() { Step::NeedsUser } else { Step::Done(Ok(())) }
+    }
+
+    fn call_user(&mut self) {
+        if let Some(work) = self.work.take().filter(|_| self.thread == std::thread::current().id()) {
+            work();
+        }
+    }
+}
+
 impl Lane {
     /// Starts a task. Its errors are reported as belonging to `context`.
     pub fn spawn(&mut self, context: u64, task: Box<dyn Task>) -> Result<Request> {
@@ -37,6 +56,31 @@ impl Lane {
         let request = self.protocol.requests.create(State::Task, envelope, Buffer::EMPTY)?;
         self.step(Running { index: request.index(), task });
         Ok(request)
+    }
+
+    /// Like [`Lane::spawn`], with work that brings the task's end nearer. A thread that waits for this very
+    /// request does it, with no lock held, so it may block until then.
+    pub(crate) fn spawn_with_errand(
+        &mut self,
+        context: u64,
+        task: Box<dyn Task>,
+        errand: impl FnOnce() + Send + 'static,
+    ) -> Result<Request> {
+        let request = self.spawn(context, task)?;
+        self.protocol.requests.extra(request.index()).rare = Some(Box::new(Rare::Errand(Box::new(errand))));
+        Ok(request)
+    }
+
+    /// Gives this thread the errand of a live request, if it has one.
+    pub(super) fn take_errand(&mut self, request: Request) {
+        let rare = &mut self.protocol.requests.extra(request.index()).rare;
+        if let Some(Rare::Errand(work)) =
+            rare.take_if(|rare| matches!(**rare, Rare::Errand(_))).map(|rare| *rare)
+        {
+            let errand = Errand { thread: std::thread::current().id(), work: Some(work) };
+            // Without a request to spare, the task ends unaided.
+            _ = self.spawn(0, Box::new(errand)).and_then(|request| self.free(request));
+        }
     }
 
     /// Advances a task, and files it by what it needs next. Returns whether it moved.
