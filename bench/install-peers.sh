@@ -23,3 +23,9 @@ command -v micromamba >/dev/null || echo "Open MPI and MPICH need micromamba on 
 install_peer openmpi from_conda_forge openmpi=5 ucx
 install_peer mpich from_conda_forge mpich=5
 install_peer intel from_pypi impi-rt impi-devel
+
+# One wheel of mpi4py serves every MPI.
+if ! "$peers/python/bin/python" -c 'import mpi4py, numpy' 2>/dev/null; then
+    echo "Installing mpi4py and numpy into $peers/python"
+    from_pypi "$peers/python" mpi4py==4.1.2 numpy
+fi

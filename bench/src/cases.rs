@@ -9,12 +9,15 @@ pub enum Suite {
     OneSided,
     OneSidedTcp,
     Files,
+    Threads,
+    Python,
+    StandardAbi,
     Startup,
     Verbs,
 }
 
 impl Suite {
-    pub const ALL: [Suite; 9] = [
+    pub const ALL: [Suite; 12] = [
         Suite::Shm,
         Suite::Tcp,
         Suite::Datatypes,
@@ -22,6 +25,9 @@ impl Suite {
         Suite::OneSided,
         Suite::OneSidedTcp,
         Suite::Files,
+        Suite::Threads,
+        Suite::Python,
+        Suite::StandardAbi,
         Suite::Startup,
         Suite::Verbs,
     ];
@@ -35,6 +41,9 @@ impl Suite {
             Suite::OneSided => "one-sided",
             Suite::OneSidedTcp => "one-sided-tcp",
             Suite::Files => "files",
+            Suite::Threads => "threads",
+            Suite::Python => "mpi4py",
+            Suite::StandardAbi => "standard-abi",
             Suite::Startup => "start-up",
             Suite::Verbs => "verbs",
         }
@@ -49,10 +58,22 @@ pub struct Launch {
     /// Over soft-RoCE, in the emulated guest.
     pub verbs: bool,
     pub threads: bool,
+    pub binding: Binding,
+    pub python: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Binding {
+    Usual,
+    /// For two of Weft's jobs at once. By default, the second would find the cores taken and stay unbound.
+    Core,
+    /// For ranks with several threads.
+    None,
 }
 
 impl Launch {
-    pub const PAIR: Launch = Launch { ranks: 2, tcp: false, verbs: false, threads: false };
+    pub const PAIR: Launch =
+        Launch { ranks: 2, tcp: false, verbs: false, threads: false, binding: Binding::Usual, python: false };
 
     /// How many times longer than usual to wait for a job.
     pub fn patience(self) -> u32 {
@@ -60,7 +81,7 @@ impl Launch {
     }
 
     pub fn crowded(self) -> bool {
-        self.ranks > 2
+        self.ranks > 2 || self.binding == Binding::None
     }
 }
 
@@ -82,6 +103,8 @@ pub enum Reference {
     Machine,
     /// Weft again, with a hand-written loop in place of the datatype.
     ByHand,
+    /// Weft again, through the standard ABI.
+    StandardAbi,
 }
 
 #[derive(Clone, PartialEq, Debug)]
@@ -92,6 +115,8 @@ pub enum Target {
     NearLimit(f64),
     Below(f64),
     NoSlowerThanByHand,
+    /// The standard ABI takes at most 5% longer than the MPICH one, which is about what rounds differ by.
+    AbisAlike,
     /// Within 10% of Weft's own figure for the case with this label.
     AsFastAs(String),
 }
@@ -115,8 +140,8 @@ impl Case {
             _ => size.to_string(),
         };
         let request = format!("{name}:{size_text}:{flags}").trim_end_matches(':').to_owned();
-        let threads = if launch.threads { " threads" } else { "" };
-        let ranks = if launch.crowded() { format!(" x{}", launch.ranks) } else { String::new() };
+        let threads = if launch.threads && launch.binding != Binding::None { " threads" } else { "" };
+        let ranks = if launch.ranks != 2 { format!(" x{}", launch.ranks) } else { String::new() };
         let unit = match name {
             "bandwidth" | "bidirectional" => Unit::Bandwidth { bytes: size },
             _ if name.starts_with("put_burst") => Unit::Bandwidth { bytes: size },
@@ -288,6 +313,56 @@ fn files(launch: Launch) -> Vec<Case> {
     cases
 }
 
+fn rows(launch: Launch, rows: &[(&str, &[u64])]) -> Vec<Case> {
+    let of_row = |&(name, sizes): &(&str, &[u64])| {
+        Vec::from_iter(sizes.iter().map(|&size| Case::new(launch, name, size, "")))
+    };
+    rows.iter().flat_map(of_row).collect()
+}
+
+/// On one rank, two threads have a core each. On two, the threads outnumber the cores.
+fn threads() -> Vec<Case> {
+    let launch = Launch { threads: true, binding: Binding::None, ..Launch::PAIR };
+    let of_two: &[(_, &[_])] = &[
+        ("threads2-exchange", &[8, 20_000]),
+        ("threads2-stream", &[8, 1000, 100_000]),
+        ("threads2-stream-one-comm", &[8, 20_000]),
+    ];
+    let of_four: &[(_, &[_])] = &[("threads4-exchange", &[8]), ("threads4-stream", &[8, 20_000])];
+    [rows(Launch { ranks: 1, ..launch }, of_two), rows(launch, of_two), rows(launch, of_four)].concat()
+}
+
+const THROUGH_PYTHON: &[(&str, &[u64])] = &[
+    ("latency", &[8, 5000, 500_000]),
+    ("pickled", &[10, 100_000]),
+    ("stream", &[8, 30_000]),
+    ("allreduce", &[8, 8000, 2 * M]),
+    ("alltoall", &[100, 200_000]),
+    ("allgather_pickled", &[100]),
+];
+
+/// Calls so short that translating their arguments would show.
+const THROUGH_BOTH_ABIS: &[(&str, &[u64])] = &[
+    ("latency", &[8, 1000]),
+    ("rate", &[8]),
+    ("matching", &[10]),
+    ("pack-column", &[16]),
+    ("send-particles", &[4]),
+    ("barrier", &[0]),
+    ("allreduce", &[8]),
+    ("alltoallw", &[8]),
+    ("put.allocated", &[8]),
+    ("fetch_and_op.allocated", &[8]),
+];
+
+fn standard_abi() -> Vec<Case> {
+    let compare = |case| Case { reference: Reference::StandardAbi, target: Some(Target::AbisAlike), ..case };
+    rows(Launch { binding: Binding::Core, ..Launch::PAIR }, THROUGH_BOTH_ABIS)
+        .into_iter()
+        .map(compare)
+        .collect()
+}
+
 fn startup() -> Vec<Case> {
     let pair = |name, size, target| Case { target: Some(target), ..Case::new(Launch::PAIR, name, size, "") };
     let empty = pair("empty", 0, Target::TimesBestPeer(20.0));
@@ -313,6 +388,9 @@ pub fn of(suite: Suite) -> Vec<Case> {
         // On one machine, Open MPI puts allocated windows in shared memory whatever the transport.
         Suite::OneSidedTcp => one_sided(Launch { tcp: true, ..Launch::PAIR }, &["created", "dynamic"]),
         Suite::Files => [files(Launch::PAIR), files(Launch { ranks: 8, ..Launch::PAIR })].concat(),
+        Suite::Threads => threads(),
+        Suite::Python => rows(Launch { python: true, ..Launch::PAIR }, THROUGH_PYTHON),
+        Suite::StandardAbi => standard_abi(),
         Suite::Startup => startup(),
         Suite::Verbs => verbs(),
     }

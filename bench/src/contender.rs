@@ -6,11 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cases::Launch;
+use crate::cases::{Binding, Launch};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Kind {
     Weft,
+    WeftStandard,
     OpenMpi,
     OpenMpiUcx,
     Mpich,
@@ -24,6 +25,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Kind::Weft => "weft",
+            Kind::WeftStandard => "weft-standard",
             Kind::OpenMpi => "openmpi",
             Kind::OpenMpiUcx => "ucx",
             Kind::Mpich => "mpich",
@@ -33,7 +35,7 @@ impl Kind {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Kind::Weft | Kind::Machine)
+        !matches!(self, Kind::Weft | Kind::WeftStandard | Kind::Machine)
     }
 
     /// The launcher's arguments and its environment: each peer's best, kept on loopback.
@@ -45,14 +47,18 @@ impl Kind {
                 environment.extend(more_environment.split_whitespace());
             }
         };
-        let (tcp, crowded) = (launch.tcp, launch.crowded());
+        let (tcp, crowded, unbound) = (launch.tcp, launch.crowded(), launch.binding == Binding::None);
         if matches!(self, Kind::OpenMpi | Kind::OpenMpiUcx) {
             set(true, "--allow-run-as-root", "");
             set(crowded, "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1", "");
         }
         set(self.is_peer(), "", "UCX_NET_DEVICES=lo FI_TCP_IFACE=lo");
         match self {
-            Kind::Weft => set(tcp, "", "WEFT_FABRICS=tcp"),
+            Kind::Weft | Kind::WeftStandard => {
+                set(tcp, "", "WEFT_FABRICS=tcp");
+                set(unbound, "-bind-to none", "");
+                set(launch.binding == Binding::Core, "-bind-to core", "");
+            }
             Kind::OpenMpi => {
                 set(true, "--mca pml ob1 --mca btl_tcp_if_include lo", "");
                 set(true, if tcp { "--mca btl self,tcp" } else { "--mca btl self,sm" }, "");
@@ -67,11 +73,13 @@ impl Kind {
             }
             Kind::Mpich => {
                 set(!crowded, "-bind-to core", "");
+                set(unbound, "", "MPIR_CVAR_CH4_NUM_VCIS=5");
                 set(tcp, "", "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self");
             }
             Kind::Intel => {
                 set(true, "", "FI_PROVIDER=tcp I_MPI_HYDRA_IFACE=lo");
                 set(tcp, "", "I_MPI_FABRICS=ofi");
+                set(unbound, "", "I_MPI_PIN=off I_MPI_THREAD_YIELD=2");
             }
             Kind::Machine => {}
         }
@@ -90,25 +98,30 @@ impl Kind {
     }
 }
 
-const MPI_SOURCES: &str =
-    "harness.c mpi_bench.c point_to_point.c one_sided.c datatypes.c layouts.c collectives.c files.c idle.c";
+const MPI_SOURCES: &str = "harness.c mpi_bench.c point_to_point.c one_sided.c datatypes.c layouts.c collectives.c files.c threads.c idle.c";
 const MACHINE_SOURCES: &str = "harness.c machine.c machine_memory.c machine_socket.c";
 
 pub struct Contender {
     pub kind: Kind,
     prefix: PathBuf,
     programs: PathBuf,
+    python: PathBuf,
 }
 
 impl Contender {
     /// Builds the programs into a folder of their own under `output`.
     pub fn build(kind: Kind, weft: &Path, peers: &Path, output: &Path) -> Result<Contender> {
         let prefix = match kind {
-            Kind::Weft | Kind::Machine => weft.to_owned(),
+            Kind::Weft | Kind::WeftStandard | Kind::Machine => weft.to_owned(),
             Kind::OpenMpiUcx => peers.join(Kind::OpenMpi.name()),
             _ => peers.join(kind.name()),
         };
-        let contender = Contender { kind, prefix, programs: output.join(kind.name()) };
+        let contender = Contender {
+            kind,
+            prefix,
+            programs: output.join(kind.name()),
+            python: peers.join("python/bin/python"),
+        };
         fs::create_dir_all(&contender.programs)?;
         if kind == Kind::Machine {
             contender.compile("bench", MACHINE_SOURCES)?;
@@ -131,7 +144,11 @@ impl Contender {
     pub fn compile(&self, program: &str, sources: &str) -> Result<()> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("c");
         let program = self.programs.join(program);
-        let mut compiler = if self.kind == Kind::Machine { Command::new("cc") } else { self.tool("mpicc") };
+        let mut compiler = match self.kind {
+            Kind::Machine => Command::new("cc"),
+            Kind::WeftStandard => self.tool("mpicc_abi"),
+            _ => self.tool("mpicc"),
+        };
 
         let changed = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
         let mut inputs = vec![self.prefix.join("include/mpi.h"), self.prefix.join("bin/mpicc")];
@@ -144,7 +161,7 @@ impl Contender {
             return Ok(());
         }
 
-        compiler.current_dir(&folder).args(["-O3", "-Wall", "-Wextra", "-o"]).arg(&program);
+        compiler.current_dir(&folder).args(["-O3", "-Wall", "-Wextra", "-pthread", "-o"]).arg(&program);
         let output = compiler.args(sources.split_whitespace()).arg("-lm").output();
         let output = output.with_context(|| format!("cannot run {}", compiler.get_program().display()))?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -165,8 +182,15 @@ impl Contender {
         if launch.verbs && self.kind == Kind::Intel {
             command.env("FI_PROVIDER_PATH", self.prefix.join("lib"));
         }
-        command.args(arguments).args(["-n", &launch.ranks.to_string()]).arg(program);
-        command.args(launch.threads.then_some("--threads"));
+        command.args(arguments).args(["-n", &launch.ranks.to_string()]);
+        if launch.python {
+            let is_open_mpi = matches!(self.kind, Kind::OpenMpi | Kind::OpenMpiUcx);
+            let library = self.prefix.join(if is_open_mpi { "lib/libmpi.so.40" } else { "lib/libmpi.so.12" });
+            command.env("MPI4PY_LIBMPI", library).env("OPENBLAS_NUM_THREADS", "1");
+            command.arg(&self.python).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/python/mpi_bench.py"));
+        } else {
+            command.arg(program).args(launch.threads.then_some("--threads"));
+        }
         command
     }
 }

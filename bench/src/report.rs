@@ -33,6 +33,7 @@ fn table(outcomes: &[Outcome], mpis: &[Kind]) -> Vec<String> {
         Reference::None => &[],
         Reference::Machine => &["limit", "of limit"],
         Reference::ByHand => &["by hand"],
+        Reference::StandardAbi => &["standard ABI"],
     };
     let mpi_names = mpis.iter().map(|kind| kind.name());
     let header =
@@ -50,6 +51,7 @@ fn table(outcomes: &[Outcome], mpis: &[Kind]) -> Vec<String> {
                 cost_of(Kind::Machine),
                 outcome.share_of_limit().map_or("-".into(), |share| format!("{:.0}%", 100.0 * share)),
             ]),
+            Reference::StandardAbi => row.push(cost_of(Kind::WeftStandard)),
             Reference::ByHand => row.push(figure(unit, outcome.median(|round| round.by_hand))),
         }
         rows.push(row);

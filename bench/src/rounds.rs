@@ -56,9 +56,13 @@ impl<'a> Runner<'a> {
 
     fn run_round(&mut self, group: &mut [Outcome], round: usize, record: &mut Record) {
         let launch = group[0].case.launch;
-        let wants_machine = group.iter().any(|outcome| outcome.case.reference == Reference::Machine);
-        let mut order: Vec<_> =
-            self.contenders.iter().filter(|c| c.kind != Kind::Machine || wants_machine).collect();
+        let refers_to = |reference| group.iter().any(|outcome| outcome.case.reference == reference);
+        let takes_part = |contender: &&Contender| match contender.kind {
+            Kind::Machine => refers_to(Reference::Machine),
+            Kind::WeftStandard => refers_to(Reference::StandardAbi),
+            _ => true,
+        };
+        let mut order: Vec<_> = self.contenders.iter().filter(takes_part).collect();
         order.retain(|contender| !record.out.contains(&contender.kind));
         // Open MPI reaches verbs only through UCX.
         order.retain(|contender| !launch.verbs || contender.kind != Kind::OpenMpi);

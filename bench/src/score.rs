@@ -95,6 +95,10 @@ impl Outcome {
                 let speedup = self.speedup(|round| round.by_hand)?;
                 (speedup >= 1.0, format!("{speedup:.2}x the hand-written loop's speed (goal 1x)"))
             }
+            Target::AbisAlike => {
+                let times = self.speedup(|round| round.of(Kind::WeftStandard))?;
+                (times <= 1.05, format!("the standard ABI takes {times:.2}x the time (goal at most 1.05x)"))
+            }
             Target::AsFastAs(ref label) => {
                 let other = suite.iter().find(|outcome| outcome.case.label == *label)?;
                 let pairs = self.rounds.iter().zip(&other.rounds);

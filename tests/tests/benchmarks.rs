@@ -25,7 +25,11 @@ fn names() -> Vec<String> {
 }
 
 fn validates(ranks: u32, cases: Vec<String>) {
-    for run in benchmarks().ranks(ranks).args(&cases).succeeds_on_each_fabric() {
+    validates_with(benchmarks().ranks(ranks), cases);
+}
+
+fn validates_with(job: Job, cases: Vec<String>) {
+    for run in job.args(&cases).succeeds_on_each_fabric() {
         let tables: Vec<_> = run.stdout.split("# Size").skip(1).collect();
         assert!(tables.len() == cases.len() && tables.iter().all(|table| table.contains("Pass")), "{run}");
     }
@@ -50,6 +54,12 @@ fn files() {
     let size = |name: &str| if name.contains("rows") { "400000" } else { "256K" };
     let names = names().into_iter().filter(|name| name.starts_with("file-"));
     validates(3, names.map(|name| format!("{name}:{}", size(&name))).collect());
+}
+
+#[test]
+fn threads() {
+    let names = names().into_iter().filter(|name| name.starts_with("threads"));
+    validates_with(benchmarks().args(["--threads"]), names.map(|name| format!("{name}:300000")).collect());
 }
 
 #[test]
