@@ -18,8 +18,6 @@ const BYTES: i32 = 1;
 const LONG_RUN: (u64, u64) = (16 << 10, 4 << 20);
 /// On a local file system, ranks that each read this much to find their own bytes are done before they could trade.
 const SHORT_READ: u64 = 256 << 10;
-/// Writers of one file take turns, so ranks that together write no more than this had better leave it to one.
-const SHORT_WRITE: u64 = 32 << 10;
 /// Data that fills less than one part in so many of its span leaves most windows with nothing to combine.
 const SPARSE: u64 = 16;
 
@@ -87,8 +85,7 @@ impl Access {
         }
         let long = bytes / sum(|it| it.runs) >= if self.site.local { LONG_RUN.0 } else { LONG_RUN.1 };
         let cheap = self.site.local && self.direction == Read && (width <= SHORT_READ || spans <= 2 * bytes);
-        let short = self.direction == Write && width <= SHORT_WRITE && bytes >= width && active().count() > 1;
-        (wish == Switch::On || short || spans > width && !long && !cheap).then_some(span)
+        (wish == Switch::On || spans > width && !long && !cheap).then_some(span)
     }
 
     /// Trades with each aggregator for its window, and takes what was traded off `rest`. The inner result is the

@@ -22,7 +22,8 @@ const SHORTEST_RDMA: usize = 4 << 10;
 const PROMPT: Duration = Duration::from_micros(40);
 /// One that has slept in MPI for lack of orders may take this long, once.
 const WAKING: Duration = Duration::from_micros(500);
-/// A slow target is left alone for this many times its delay, so that trying it again costs little.
+/// A target that stays slow is left alone for this many times its delay, so that trying it again costs little.
+/// One that was slow once may only have lost its core for a moment, and is left for as long as its delay.
 const RESPITE: u32 = 16;
 const LONGEST_RESPITE: Duration = Duration::from_millis(100);
 
@@ -34,6 +35,8 @@ pub struct Direct {
     /// Until when the target counts as slow.
     busy_until: Option<Instant>,
     was_late: bool,
+    /// Whether the last flush that was timed began a respite.
+    was_busy: bool,
     /// The bytes ordered since the last flush.
     volume: usize,
     pub under_way: usize,
@@ -67,9 +70,12 @@ impl Direct {
         }
         let delay = since.map(|since| since.elapsed().saturating_sub(Duration::from_nanos(volume as u64)));
         let (late, was_late) = (delay.filter(|&delay| delay > PROMPT), std::mem::take(&mut self.was_late));
+        let was_busy = std::mem::take(&mut self.was_busy);
         match late {
-            Some(delay) if was_late || delay > WAKING => {
-                self.busy_until = Some(Instant::now() + (RESPITE * delay).min(LONGEST_RESPITE));
+            Some(delay) if was_late || was_busy || delay > WAKING => {
+                let respite = if was_busy { RESPITE * delay } else { delay };
+                (self.busy_until, self.was_busy) =
+                    (Some(Instant::now() + respite.min(LONGEST_RESPITE)), true);
             }
             _ => self.was_late = late.is_some(),
         }
