@@ -65,9 +65,8 @@ pub struct Launch {
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Binding {
     Usual,
-    /// For two of Weft's jobs at once. By default, the second would find the cores taken and stay unbound.
+    /// A core for each rank, even beside another of Weft's jobs, which by default would find them taken.
     Core,
-    /// For ranks with several threads.
     None,
 }
 
@@ -81,7 +80,12 @@ impl Launch {
     }
 
     pub fn crowded(self) -> bool {
-        self.ranks > 2 || self.binding == Binding::None
+        self.ranks > 2
+    }
+
+    /// Whether each rank runs several threads that call MPI.
+    pub fn has_workers(self) -> bool {
+        self.threads && self.binding != Binding::Usual
     }
 }
 
@@ -140,7 +144,7 @@ impl Case {
             _ => size.to_string(),
         };
         let request = format!("{name}:{size_text}:{flags}").trim_end_matches(':').to_owned();
-        let threads = if launch.threads && launch.binding != Binding::None { " threads" } else { "" };
+        let threads = if launch.threads && !launch.has_workers() { " threads" } else { "" };
         let ranks = if launch.ranks != 2 { format!(" x{}", launch.ranks) } else { String::new() };
         let unit = match name {
             "bandwidth" | "bidirectional" => Unit::Bandwidth { bytes: size },
@@ -320,16 +324,21 @@ fn rows(launch: Launch, rows: &[(&str, &[u64])]) -> Vec<Case> {
     rows.iter().flat_map(of_row).collect()
 }
 
-/// On one rank, two threads have a core each. On two, the threads outnumber the cores.
+/// On one rank, two threads have a core each. On two, a rank's threads share its core.
 fn threads() -> Vec<Case> {
-    let launch = Launch { threads: true, binding: Binding::None, ..Launch::PAIR };
+    let launch = Launch { threads: true, binding: Binding::Core, ..Launch::PAIR };
     let of_two: &[(_, &[_])] = &[
         ("threads2-exchange", &[8, 20_000]),
         ("threads2-stream", &[8, 1000, 100_000]),
         ("threads2-stream-one-comm", &[8, 20_000]),
     ];
     let of_four: &[(_, &[_])] = &[("threads4-exchange", &[8]), ("threads4-stream", &[8, 20_000])];
-    [rows(Launch { ranks: 1, ..launch }, of_two), rows(launch, of_two), rows(launch, of_four)].concat()
+    [
+        rows(Launch { ranks: 1, binding: Binding::None, ..launch }, of_two),
+        rows(launch, of_two),
+        rows(launch, of_four),
+    ]
+    .concat()
 }
 
 const THROUGH_PYTHON: &[(&str, &[u64])] = &[

@@ -50,7 +50,8 @@ impl Kind {
         let (tcp, crowded, unbound) = (launch.tcp, launch.crowded(), launch.binding == Binding::None);
         if matches!(self, Kind::OpenMpi | Kind::OpenMpiUcx) {
             set(true, "--allow-run-as-root", "");
-            set(crowded, "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1", "");
+            set(crowded || unbound, "--oversubscribe --bind-to none", "");
+            set(crowded || launch.has_workers(), "--mca mpi_yield_when_idle 1", "");
         }
         set(self.is_peer(), "", "UCX_NET_DEVICES=lo FI_TCP_IFACE=lo");
         match self {
@@ -72,14 +73,15 @@ impl Kind {
                 set(tcp, "", "UCX_TLS=tcp,self");
             }
             Kind::Mpich => {
-                set(!crowded, "-bind-to core", "");
-                set(unbound, "", "MPIR_CVAR_CH4_NUM_VCIS=5");
+                set(!crowded && !unbound, "-bind-to core", "");
+                set(launch.has_workers(), "", "MPIR_CVAR_CH4_NUM_VCIS=5");
                 set(tcp, "", "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self");
             }
             Kind::Intel => {
                 set(true, "", "FI_PROVIDER=tcp I_MPI_HYDRA_IFACE=lo");
                 set(tcp, "", "I_MPI_FABRICS=ofi");
-                set(unbound, "", "I_MPI_PIN=off I_MPI_THREAD_YIELD=2");
+                set(unbound, "", "I_MPI_PIN=off");
+                set(launch.has_workers(), "", "I_MPI_THREAD_YIELD=2");
             }
             Kind::Machine => {}
         }
