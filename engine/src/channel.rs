@@ -234,12 +234,16 @@ impl Channel {
 
     pub fn send_init(&self, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
         let destination = self.destination(dest, tag)?;
-        self.engine.lock().persist(Box::new(move |lane| start_send(lane, destination, buffer.clone(), mode)))
+        self.engine
+            .lock()
+            .persist(self.context, Box::new(move |lane| start_send(lane, destination, buffer.clone(), mode)))
     }
 
     pub fn recv_init(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
         let wanted = self.wanted(source, tag)?;
-        self.engine.lock().persist(Box::new(move |lane| start_receive(lane, wanted, buffer.clone())))
+        self.engine
+            .lock()
+            .persist(self.context, Box::new(move |lane| start_receive(lane, wanted, buffer.clone())))
     }
 
     pub fn probe(&self, source: i32, tag: i32) -> Result<Status> {

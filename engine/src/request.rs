@@ -345,6 +345,12 @@ impl Requests {
         self.details[index as usize].1 = Extra::default();
     }
 
+    /// The requests that may yet move bytes.
+    pub fn unfinished(&self) -> impl Iterator<Item = (&Slot, &Transit)> {
+        let all = self.slots.iter().zip(&self.details).map(|(slot, (transit, _))| (slot, transit));
+        all.filter(|(slot, _)| slot.handle & FREE == 0 && slot.state != State::Done)
+    }
+
     pub fn live(&self) -> usize {
         self.slots[1..].iter().filter(|slot| slot.handle & FREE == 0).count()
     }

@@ -1,6 +1,7 @@
 //! Moves bytes between the processes of a job. Knows nothing of tags, datatypes or MPI.
 
 mod alarm;
+pub mod bridge;
 mod cards;
 mod carrier;
 mod fabric;
@@ -15,6 +16,7 @@ mod network;
 mod open;
 pub mod parcel;
 mod paths;
+pub mod port;
 pub mod registration;
 pub mod shm;
 pub mod sim;
@@ -32,5 +34,5 @@ pub use fabric::*;
 pub use job::{Job, Secret};
 pub use lanes::{Lanes, MOST_LANES};
 pub use network::Network;
-pub use open::{Directory, Opened, open, survey};
+pub use open::{Directory, Opened, new_secret, open, survey};
 pub use shm::relax;

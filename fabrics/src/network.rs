@@ -3,6 +3,7 @@
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
+use crate::bridge::{Bridge, Bridges};
 use crate::loopback::Loopback;
 use crate::paths::Paths;
 use crate::shm::Shm;
@@ -14,6 +15,7 @@ enum Route {
     Loopback,
     Shm,
     Paths,
+    Bridge,
 }
 
 /// Shared memory is called directly, so that its paths inline. The network fabrics stand behind [`Paths`].
@@ -22,16 +24,28 @@ pub struct Network {
     pub(crate) paths: Option<Box<Paths>>,
     /// How many of the network fabrics are preferred to shared memory.
     pub(crate) before_shm: usize,
+    pub bridges: Bridges,
     loopback: Loopback,
+    /// For the job's ranks, and then for the processes of other jobs.
     routes: Vec<Route>,
     rank: Rank,
+    size: u32,
 }
 
 impl Network {
     /// A network that reaches only the rank itself, so far.
     pub(crate) fn new(rank: Rank, size: u32) -> Self {
         let routes = vec![Route::Unknown; size as usize];
-        Self { shm: None, paths: None, before_shm: 0, loopback: Loopback::new(rank), routes, rank }
+        Self {
+            shm: None,
+            paths: None,
+            before_shm: 0,
+            bridges: Bridges::default(),
+            loopback: Loopback::new(rank),
+            routes,
+            rank,
+            size,
+        }
     }
 
     pub fn rank(&self) -> Rank {
@@ -39,7 +53,14 @@ impl Network {
     }
 
     pub fn size(&self) -> u32 {
-        self.routes.len() as u32
+        self.size
+    }
+
+    /// Takes a bridge into use. Its peers get numbers that no other has had.
+    pub fn add_bridge(&mut self, bridge: Bridge) -> Result<&mut Bridge, Fault> {
+        let bridge = self.bridges.add(bridge, self.routes.len() as Rank)?;
+        self.routes.resize(bridge.peers().end as usize, Route::Unknown);
+        Ok(bridge)
     }
 
     /// The names of the open fabrics, best first.
@@ -60,6 +81,10 @@ impl Network {
     fn choose(&mut self, peer: Rank) -> Result<(Route, Limits), Fault> {
         if peer == self.rank {
             return Ok((Route::Loopback, self.loopback.connect(peer, &[])?));
+        }
+        if peer >= self.size {
+            let gone = || Fault::Broken("a message is for a job that is no longer connected".into());
+            return Ok((Route::Bridge, self.bridges.to(peer).ok_or_else(gone)?.connect(peer, &[])?));
         }
         let mut prefers_paths = self.routes[peer as usize] == Route::Paths;
         if let Some(paths) = self.paths.as_mut().filter(|_| self.before_shm > 0) {
@@ -84,6 +109,7 @@ impl Network {
             (Route::Paths, _, Some(paths)) => &mut **paths,
             (Route::Shm, Some(shm), _) => shm,
             (Route::Loopback, ..) => &mut self.loopback,
+            (Route::Bridge, ..) => self.bridges.to(peer).expect("a bridge outlasts its peers' work"),
             _ => unreachable!("a peer is connected before it is used"),
         }
     }
@@ -156,6 +182,9 @@ impl Network {
         if let Some(paths) = &mut self.paths {
             moved |= paths.deliver(sink)?;
         }
+        if !self.bridges.is_empty() {
+            moved |= self.bridges.deliver(sink)?;
+        }
         Ok(moved)
     }
 
@@ -167,17 +196,20 @@ impl Network {
 
     /// Arms every fabric. Returns `false` if one has work already.
     pub fn arm(&mut self) -> bool {
-        self.all().all(|fabric| fabric.arm())
+        self.all().all(|fabric| fabric.arm()) && self.bridges.arm()
     }
 
     pub fn descriptors(&mut self) -> Vec<RawFd> {
         let shm = self.shm.as_ref().and_then(Fabric::descriptor);
-        shm.into_iter().chain(self.paths.iter().flat_map(|paths| paths.descriptors())).collect()
+        let paths = self.paths.iter().flat_map(|paths| paths.descriptors());
+        shm.into_iter().chain(paths).chain(self.bridges.descriptor()).collect()
     }
 
     /// Steps every fabric towards closing. Returns whether all are closed.
     pub fn close(&mut self) -> bool {
+        self.bridges.retire_all();
         self.all().map(|fabric| fabric.close()).filter(|closed| !closed).count() == 0
+            && self.bridges.is_empty()
     }
 
     /// Whether `peer` can map `memory`, and so copy from it in one step.

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use crate::bridge::Bridges;
 use crate::cards::{Cards, damaged};
 use crate::lanes::{self, Lanes};
 use crate::paths::Paths;
@@ -70,13 +71,17 @@ pub fn open(
         home: None,
         unused: Vec::new(),
     };
+    let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
+    let terms = format!("Weft {VERSION} with fabrics {names}");
+    let (secret, lanes) =
+        if size == 1 { (new_secret()?, lanes) } else { agree(rank, &terms, lanes, &*directory)? };
+    let bridges = Bridges::new(&secret).map_err(broken("cannot make an epoll set"))?;
     if size == 1 {
+        opened.network.bridges = bridges;
         opened.further = lanes::alone(lanes)?;
         return Ok(opened);
     }
 
-    let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
-    let (secret, lanes) = agree(rank, &format!("Weft {VERSION} with fabrics {names}"), lanes, &*directory)?;
     let job = Job {
         rank,
         size,
@@ -93,6 +98,7 @@ pub fn open(
     let shm_first = chosen[0].0 == "shm";
     if shm_first && node.members.len() == size as usize {
         opened.network = within_node(&job, &node)?;
+        opened.network.bridges = bridges;
         opened.further = lanes::within_node(&job, &node, lanes)?;
         opened.nodes.fill(0);
         return Ok(opened);
@@ -112,6 +118,7 @@ pub fn open(
     }
     opened.further = lanes::across_nodes(&job, &node, &chosen, &first, lanes, &directory)?;
     opened.network = first.finish();
+    opened.network.bridges = bridges;
     Ok(opened)
 }
 
@@ -198,18 +205,18 @@ pub fn survey(host: &str) -> Result<Vec<(&'static str, Vec<String>)>, Fault> {
     Ok(FABRICS.map(|(name, opener)| (name, opener.map_or_else(within_a_node, describe))).into())
 }
 
-fn new_secret() -> Result<Secret, Fault> {
+pub fn new_secret() -> Result<Secret, Fault> {
     let mut secret = Secret::default();
     getrandom::fill(&mut secret)
         .map_err(|error| Fault::Broken(format!("cannot get random bytes: {error}")))?;
     Ok(secret)
 }
 
-fn broken(what: &str) -> impl Fn(std::io::Error) -> Fault {
+pub(crate) fn broken(what: &str) -> impl Fn(std::io::Error) -> Fault {
     move |error| Fault::Broken(format!("{what}: {error}"))
 }
 
-fn parse_choice(choice: Option<&str>) -> Result<Vec<(&'static str, Option<Opener>)>, Fault> {
+pub(crate) fn parse_choice(choice: Option<&str>) -> Result<Vec<(&'static str, Option<Opener>)>, Fault> {
     let Some(list) = choice else { return Ok(FABRICS.to_vec()) };
     let refuse = |problem: &str| {
         let known = FABRICS.map(|(name, _)| name).join(", ");

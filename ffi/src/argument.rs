@@ -305,6 +305,38 @@ impl TextPlace {
     }
 }
 
+/// A string, or an array of strings or of such arrays, that is read only where it matters.
+#[derive(Clone, Copy)]
+pub struct Words(Arg<*mut u8>);
+
+impl Words {
+    pub(crate) unsafe fn new<T>(start: Arg<*mut T>) -> Self {
+        Words(start.with(start.value.cast()))
+    }
+
+    pub(crate) fn is_null(self) -> bool {
+        self.0.value.is_null()
+    }
+
+    pub(crate) fn text<'a>(self) -> Outcome<Arg<&'a [u8]>> {
+        // SAFETY: see the module's comment.
+        self.0
+            .non_null()
+            .map(|start| self.0.with(unsafe { std::ffi::CStr::from_ptr(start.cast()) }.to_bytes()))
+    }
+
+    pub(crate) fn element(self, at: usize) -> Outcome<Words> {
+        // SAFETY: see the module's comment.
+        self.0.non_null().map(|start| Words(self.0.with(unsafe { *start.cast::<*mut u8>().add(at) })))
+    }
+
+    /// The strings before the first null one. A null array has none.
+    pub(crate) fn list(self) -> Outcome<Vec<Vec<u8>>> {
+        let words = (0..).map_while(|at| self.element(at).ok().filter(|word| !word.is_null()));
+        words.map(|word| Ok(word.text()?.value.to_vec())).collect()
+    }
+}
+
 /// As much of `text` as fits, with its NUL, in `room` bytes.
 pub(crate) fn clip(text: &[u8], room: i32) -> Vec<u8> {
     text[..text.len().min(room as usize - 1)].to_vec()

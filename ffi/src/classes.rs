@@ -65,10 +65,10 @@ classes! {
     ERR_NO_SUCH_FILE = NoSuchFile, "no such file";
     ERR_QUOTA = Quota, "quota exceeded";
     ERR_READ_ONLY = ReadOnly, "the file is read-only";
-    ERR_NAME, "no such service name";
-    ERR_PORT, "invalid port name";
-    ERR_SERVICE, "invalid service name";
-    ERR_SPAWN, "processes could not be started";
+    ERR_NAME = Name, "no such service name";
+    ERR_PORT = Port, "invalid port name";
+    ERR_SERVICE = Service, "invalid service name";
+    ERR_SPAWN = Spawn, "processes could not be started";
     ERR_WIN = Win, "invalid window";
     ERR_LOCKTYPE = Locktype, "invalid lock type";
     ERR_DISP = Disp, "invalid displacement";

@@ -32,6 +32,10 @@ impl Communicator {
         Communicator { comm: comm.into(), ..Self::pending(handle, None) }
     }
 
+    pub(crate) fn named(handle: i32, comm: Comm, name: &str) -> Self {
+        Communicator { labels: Labels::named(name), ..Self::new(handle, comm) }
+    }
+
     pub(crate) fn pending(handle: i32, pending: Option<PendingComm>) -> Self {
         let (handler, labels) = Default::default();
         Communicator {
@@ -63,10 +67,10 @@ impl Communicator {
     }
 
     pub(crate) fn predefine<A: Abi>(world: Comm, alone: Comm) {
-        let named =
-            |handle, comm, name| Communicator { labels: Labels::named(name), ..Self::new(handle, comm) };
-        let both =
-            [named(A::COMM_WORLD, world, "MPI_COMM_WORLD"), named(A::COMM_SELF, alone, "MPI_COMM_SELF")];
+        let both = [
+            Self::named(A::COMM_WORLD, world, "MPI_COMM_WORLD"),
+            Self::named(A::COMM_SELF, alone, "MPI_COMM_SELF"),
+        ];
         PREDEFINED.get_or_init(|| both);
     }
 

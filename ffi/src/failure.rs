@@ -73,6 +73,10 @@ impl Failure {
         self
     }
 
+    pub(crate) fn into_error(self) -> weft::Error {
+        weft::Error::new(self.0.class, self.0.text)
+    }
+
     pub(crate) fn class(&self) -> Class {
         self.0.class
     }

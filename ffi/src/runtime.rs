@@ -12,6 +12,8 @@ use weft::{Class, Collective, Comm, Engine};
 pub(crate) struct Started {
     pub(crate) engine: Arc<Engine>,
     pub(crate) world: Comm,
+    /// The intercommunicator to those who spawned this job, until `MPI_Init` gives it a handle.
+    parents: Mutex<Option<Comm>>,
     process: u32,
 }
 
@@ -86,8 +88,14 @@ fn start(threaded: bool) -> Outcome<Started> {
     }
     let engine = if threaded { Engine::start_threaded() } else { Engine::start() }?;
     let world = Comm::world(&engine).unwrap_or_else(|error| engine.abort(1, &error.to_string()));
+    let orphaned = |error| engine.abort(1, &format!("a spawned job cannot meet its parents: {error}"));
+    let parents = Mutex::new(world.meet_parents().unwrap_or_else(orphaned));
     hooks::settle();
-    Ok(Started { engine, world, process: std::process::id() })
+    Ok(Started { engine, world, parents, process: std::process::id() })
+}
+
+pub(crate) fn take_parents() -> Option<Comm> {
+    lock(&started()?.parents).take()
 }
 
 /// Begins the life of `MPI_COMM_WORLD`, once `prepare` has run.

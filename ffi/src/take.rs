@@ -316,6 +316,11 @@ impl<A: Abi> Take<A> {
         text.non_null().map(|start| text.with(unsafe { CStr::from_ptr(start.cast()) }.to_bytes()))
     }
 
+    pub unsafe fn words<T>(start: Arg<*mut T>) -> Outcome<crate::argument::Words> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { crate::argument::Words::new(start) })
+    }
+
     pub unsafe fn text_place(start: Address) -> Outcome<TextPlace> {
         // SAFETY: the caller's promise.
         Ok(unsafe { TextPlace::new(start) })

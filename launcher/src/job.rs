@@ -77,6 +77,15 @@ pub struct Job {
     pub starter: Starter,
     /// Absent if no rank runs on another host.
     pub surroundings: Option<Surroundings>,
+    /// Absent for the job of the command line.
+    pub lineage: Option<Lineage>,
+}
+
+#[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
+pub struct Lineage {
+    /// Spawned jobs are counted from 1.
+    pub number: u32,
+    pub parent_port: String,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -117,11 +126,6 @@ impl Job {
             }
         });
         let output = &options.output;
-        let identity = |status: libc::stat| (status.st_dev, status.st_ino);
-        let same_place = match &output.files {
-            [None, None] => identity(fstat(io::stdout())?) == identity(fstat(io::stderr())?),
-            [out, errors] => out == errors,
-        };
         let on_terminal = size <= MOST_TERMINALS && output.files[0].is_none() && io::stdout().is_terminal();
         Ok(Self {
             name: format!("weft_{}", std::process::id()),
@@ -132,12 +136,13 @@ impl Job {
             programs: programs.collect(),
             pinning: options.pinning.clone(),
             reader: options.reader(size)?,
-            one_stream: same_place || output.merge,
+            one_stream: is_one_stream(output)?,
             terminal: on_terminal.then(terminal_size),
             dry_run: options.dry_run,
             held: crate::debugger::is_attached(),
             starter: map.starter.clone(),
             surroundings: (!map.remote.is_empty()).then(Surroundings::capture).transpose()?,
+            lineage: None,
         })
     }
 
@@ -150,6 +155,16 @@ impl Job {
         });
         found.expect("the rank is in the job")
     }
+}
+
+/// Whether standard output and standard error go to one place.
+pub fn is_one_stream(output: &crate::sinks::Wishes) -> Result<bool> {
+    let identity = |status: libc::stat| (status.st_dev, status.st_ino);
+    let same_place = match &output.files {
+        [None, None] => identity(fstat(io::stdout())?) == identity(fstat(io::stderr())?),
+        [out, errors] => out == errors,
+    };
+    Ok(same_place || output.merge)
 }
 
 fn terminal_size() -> (u16, u16) {

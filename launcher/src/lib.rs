@@ -30,6 +30,7 @@ use std::io::{self, Write};
 
 use options::Request;
 use report::Refusal;
+use weft_pmi::service::ATTEND;
 
 pub const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
 
@@ -39,20 +40,32 @@ pub fn mpiexec(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     if arguments.next_if(|first| first == tree::AGENT).is_some() {
         return agent::remote::main(&Vec::from_iter(arguments.map(|word| word.to_string_lossy().into())));
     }
-    let usage = |error: anyhow::Error| Refusal::usage(format!("{error:#}"));
-    let run = || match options::parse(arguments).map_err(usage)? {
-        Request::Help => Ok(io::stdout().write_all(options::HELP.as_bytes()).map(|()| 0)?),
-        Request::Version => Ok(writeln!(io::stdout(), "mpiexec ({VERSION})").map(|()| 0)?),
-        Request::Run(options) => {
-            check_settings()?;
-            let map = hosts::Map::new(&options).map_err(usage)?;
-            front::run(&options, &job::Job::new(&options, &map).map_err(usage)?, map)
-        }
+    let role = arguments.next_if(|first| first == agent::spawned::ARGUMENT || first == ATTEND);
+    let run = || match role {
+        Some(role) if role == ATTEND => front::attend(&options::defaults().map_err(usage)?),
+        Some(_) => Ok(agent::spawned::main().map(|()| 0)?),
+        None => obey(options::parse(arguments).map_err(usage)?),
     };
     run().unwrap_or_else(|error: anyhow::Error| {
         let _ = io::stderr().write_all(report::line(format_args!("{error:#}")).as_bytes());
         Refusal::status_of(&error)
     })
+}
+
+fn usage(error: anyhow::Error) -> Refusal {
+    Refusal::usage(format!("{error:#}"))
+}
+
+fn obey(request: Request) -> anyhow::Result<u8> {
+    match request {
+        Request::Help => Ok(io::stdout().write_all(options::HELP.as_bytes()).map(|()| 0)?),
+        Request::Version => Ok(writeln!(io::stdout(), "mpiexec ({VERSION})").map(|()| 0)?),
+        Request::Run(options) => {
+            check_settings()?;
+            let map = hosts::Map::new(&options).map_err(usage)?;
+            front::run(&options, job::Job::new(&options, &map).map_err(usage)?, map)
+        }
+    }
 }
 
 fn check_settings() -> Result<(), Refusal> {

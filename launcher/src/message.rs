@@ -1,13 +1,14 @@
 //! What the front and the agents say to each other.
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use weft_pmi::service::{Answer, Request};
 
 use crate::job::{Job, Share, Word};
 use crate::machine::Cpus;
 use crate::report::Cause;
 
 /// An agent's first line. The number changes whenever a message does.
-pub const GREETING: &str = concat!("weft-agent ", env!("CARGO_PKG_VERSION"), " protocol 1");
+pub const GREETING: &str = concat!("weft-agent ", env!("CARGO_PKG_VERSION"), " protocol 2");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum Stream {
@@ -49,6 +50,11 @@ pub enum Up {
         others: Entries,
     },
     Get(String),
+    /// A rank's request to the front.
+    Service {
+        rank: u32,
+        request: Request,
+    },
     /// The rank that reads standard input has taken all that was sent.
     WantInput,
     Failed(Cause, Weight),
@@ -70,6 +76,8 @@ pub enum Up {
     Finished {
         status: u8,
         report: String,
+        /// Whether ranks were ended for a failure.
+        stopped: bool,
     },
 }
 
@@ -103,6 +111,11 @@ pub enum Down {
     /// No bytes means that the input has ended.
     Input(Vec<u8>),
     Value(String, Option<String>),
+    /// The front's answer to a rank.
+    Served {
+        rank: u32,
+        answer: Answer,
+    },
     /// Every rank is in the fence.
     Release(Entries),
     Departed {

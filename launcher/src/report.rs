@@ -17,6 +17,14 @@ pub fn line(text: impl Display) -> String {
     format!("mpiexec: {text}\n")
 }
 
+/// A report as part of an error that the library gives.
+pub fn plain(report: &str) -> String {
+    Vec::from_iter(report.lines().map(|line| line.trim_start_matches("mpiexec: ")))
+        .join("; ")
+        .trim_end_matches('.')
+        .into()
+}
+
 pub fn signal_status(signal: i32) -> u8 {
     (128 + signal) as u8
 }
@@ -82,6 +90,10 @@ pub enum Cause {
     TimeLimit {
         seconds: f64,
     },
+    /// Another of `mpiexec`'s jobs has failed, and its report says how.
+    OtherJob,
+    /// The process that this `mpiexec` attends has ended without `MPI_Finalize`.
+    ParentGone,
 }
 
 #[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
@@ -109,7 +121,7 @@ impl Cause {
             Self::Signal(signal) => signal_status(*signal),
             Self::TimeLimit { .. } => TIME_LIMIT_STATUS,
             Self::Refused(refusal) => refusal.status,
-            Self::Host { .. } => 1,
+            Self::Host { .. } | Self::OtherJob | Self::ParentGone => 1,
             Self::Rank { fault, .. } => fault.status(),
         }
     }
@@ -118,6 +130,8 @@ impl Cause {
     pub fn report(&self, job: &Job, ended: usize, lost: &[String]) -> String {
         let (mut own_words, mut advice) = (String::new(), None);
         let mut text = match self {
+            Self::OtherJob => return String::new(),
+            Self::ParentGone => "the process that spawned this job has ended without MPI_Finalize.".into(),
             Self::Signal(signal) => format!("received {}.", signal_name(*signal)),
             Self::TimeLimit { seconds } => format!("the job reached its time limit of {seconds} s."),
             Self::Refused(refusal) => format!("{refusal}."),
@@ -127,8 +141,13 @@ impl Cause {
                     own_words = format!("{}\n", report.trim_end());
                 }
                 advice = fault.advice();
+                let of_job = job
+                    .lineage
+                    .as_ref()
+                    .map(|it| format!(" of spawned job {}", it.number))
+                    .unwrap_or_default();
                 format!(
-                    "rank {rank} ({}) on {host} {fault}.",
+                    "rank {rank}{of_job} ({}) on {host} {fault}.",
                     job.programs[job.appnum(*rank)].words[0].display()
                 )
             }

@@ -1,5 +1,6 @@
 //! Where the ranks' output goes: `mpiexec`'s own streams, or files.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -18,7 +19,7 @@ use crate::hosts::Map;
 use crate::message::Stream;
 use crate::output::{Label, Lines};
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct Wishes {
     /// A pattern for the start of each line.
     pub prefix: String,
@@ -36,31 +37,32 @@ impl Wishes {
     }
 }
 
-/// What a pattern can name.
-pub struct Roll {
+/// What a pattern can name. The ranks of all jobs are numbered through, as sources of output.
+struct Roll {
     hosts: Vec<String>,
-    host_of_rank: Vec<usize>,
+    sources: Vec<Source>,
     start: Instant,
 }
 
+struct Source {
+    job: u32,
+    rank: u32,
+    /// Its place among the hosts of all jobs, and among those of its own.
+    host: usize,
+    host_in_job: usize,
+}
+
 impl Roll {
-    pub fn new(map: &Map) -> Self {
-        let hosts = map.shares().map(|share| share.host.clone()).collect();
-        Self { hosts, host_of_rank: map.hosts_of_ranks(), start: Instant::now() }
-    }
-
-    pub fn host(&self, rank: u32) -> &str {
-        &self.hosts[self.host_of_rank[rank as usize]]
-    }
-
-    fn fill(&self, mut pattern: &[u8], rank: u32) -> Vec<u8> {
-        let mut text = Vec::new();
+    fn fill(&self, mut pattern: &[u8], source: u32) -> Vec<u8> {
+        let (mut text, Source { job, rank, host, host_in_job }) =
+            (Vec::new(), &self.sources[source as usize]);
         while let [first, rest @ ..] = pattern {
             let value = match rest.first().filter(|_| *first == b'%') {
-                Some(b'r') => Some(rank.to_string()),
-                Some(b'h') => Some(self.host(rank).into()),
-                Some(b'p') => Some(self.host_of_rank[rank as usize].to_string()),
-                Some(b'g') => Some("0".into()),
+                Some(b'r') if *job == 0 => Some(rank.to_string()),
+                Some(b'r') => Some(format!("{job}.{rank}")),
+                Some(b'h') => Some(self.hosts[*host].clone()),
+                Some(b'p') => Some(host_in_job.to_string()),
+                Some(b'g') => Some(job.to_string()),
                 Some(b't') => Some(format!("{:.6}", self.start.elapsed().as_secs_f64())),
                 Some(b'%') => Some("%".into()),
                 _ => None,
@@ -73,19 +75,26 @@ impl Roll {
 }
 
 pub struct Sinks {
+    roll: Rc<RefCell<Roll>>,
+    label: Option<Label>,
     /// Standard output, standard error, then the files.
     lines: Vec<Lines<Destination>>,
-    /// For each stream, where each rank's goes; empty if all go to the stream of that name.
+    /// For each stream, the pattern for its files, and each file's place among the lines.
+    patterns: [Option<OsString>; 2],
+    opened: HashMap<PathBuf, usize>,
+    /// For each stream, where each source's goes; empty if all go to the stream of that name.
     routes: [Vec<usize>; 2],
     /// Where `mpiexec`'s own words go.
     own: usize,
 }
 
 impl Sinks {
-    pub fn open(wishes: &Wishes, roll: &Rc<Roll>, one_stream: bool) -> Result<Self> {
+    pub fn open(wishes: &Wishes, one_stream: bool) -> Result<Self> {
+        let roll =
+            Rc::new(RefCell::new(Roll { hosts: Vec::new(), sources: Vec::new(), start: Instant::now() }));
         let label = (!wishes.prefix.is_empty()).then(|| {
             let (roll, prefix) = (roll.clone(), wishes.prefix.clone());
-            Rc::new(move |rank| roll.fill(prefix.as_bytes(), rank)) as Label
+            Rc::new(move |source| roll.borrow().fill(prefix.as_bytes(), source)) as Label
         });
         let mut lines = Vec::new();
         for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
@@ -94,29 +103,47 @@ impl Sinks {
                 label.clone(),
             ));
         }
-        let (mut routes, mut opened) = (<[Vec<usize>; 2]>::default(), HashMap::new());
-        for (route, pattern) in routes.iter_mut().zip(&wishes.files).take(if one_stream { 1 } else { 2 }) {
+        let [out, errors] = wishes.files.clone();
+        let own = if one_stream && !wishes.merge && out.is_none() { 0 } else { 1 };
+        let (patterns, (opened, routes)) = ([out, errors.filter(|_| !one_stream)], Default::default());
+        Ok(Self { roll, label, lines, patterns, opened, routes, own })
+    }
+
+    /// Makes room for a job's ranks. Returns the number of the first as a source.
+    pub fn enrol(&mut self, job: u32, map: &Map) -> Result<u32> {
+        let mut roll = self.roll.borrow_mut();
+        let (first, first_host) = (roll.sources.len() as u32, roll.hosts.len());
+        roll.hosts.extend(map.shares().map(|share| share.host.clone()));
+        let source = |(host, rank)| Source { job, rank, host: first_host + host, host_in_job: host };
+        roll.sources.extend(map.hosts_of_ranks().into_iter().zip(0..).map(source));
+        for (route, pattern) in self.routes.iter_mut().zip(&self.patterns) {
             let Some(pattern) = pattern else { continue };
-            crate::machine::allow_descriptors(2 * roll.host_of_rank.len() as u64 + 64)?;
-            for rank in 0..roll.host_of_rank.len() as u32 {
-                let path = PathBuf::from(OsString::from_vec(roll.fill(pattern.as_bytes(), rank)));
-                if !opened.contains_key(&path) {
+            crate::machine::allow_descriptors(2 * roll.sources.len() as u64 + 64)?;
+            route.resize(first as usize, 0);
+            for source in first..roll.sources.len() as u32 {
+                let path = PathBuf::from(OsString::from_vec(roll.fill(pattern.as_bytes(), source)));
+                if !self.opened.contains_key(&path) {
                     let file =
                         path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(&path));
                     let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-                    opened.insert(path.clone(), lines.len());
-                    lines.push(Lines::new(Destination { file, path: Some(path.clone()) }, label.clone()));
+                    self.opened.insert(path.clone(), self.lines.len());
+                    self.lines
+                        .push(Lines::new(Destination { file, path: Some(path.clone()) }, self.label.clone()));
                 }
-                route.push(opened[&path]);
+                route.push(self.opened[&path]);
             }
         }
-        let together = one_stream && !wishes.merge && routes[0].is_empty();
-        Ok(Self { lines, routes, own: if together { 0 } else { 1 } })
+        Ok(first)
     }
 
-    pub fn add(&mut self, rank: u32, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let place = self.routes[stream as usize].get(rank as usize).copied().unwrap_or(stream as usize);
-        self.lines[place].add(rank, bytes, Instant::now())?;
+    pub fn host(&self, source: u32) -> String {
+        let roll = self.roll.borrow();
+        roll.hosts[roll.sources[source as usize].host].clone()
+    }
+
+    pub fn add(&mut self, source: u32, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let place = self.routes[stream as usize].get(source as usize).copied().unwrap_or(stream as usize);
+        self.lines[place].add(source, bytes, Instant::now())?;
         self.lines[place].advance(Instant::now())
     }
 

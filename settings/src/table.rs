@@ -12,6 +12,7 @@ settings! {
     FC: Option<String> = "", "The compiler that `mpifort` runs";
     HOST_TIMEOUT: std::time::Duration = "30", "How long a host may be silent before it is taken for lost";
     LANES: Option<u32> = "", "How many communicators threads can use at once without taking turns, up to 8. Unset, one for each CPU of a rank's under `MPI_THREAD_MULTIPLE`";
+    NAMES_FOLDER: Option<String> = "", "Where names from `MPI_Publish_name` are kept for the user's other jobs. Unset, it is `~/.cache/weft/names`";
     OFI_DEVICE: Option<String> = "", "The libfabric domain to use, such as `rdmap0s6` or `eth0`";
     PMI: Option<crate::Pmi> = "", "How to reach the launcher: `pmi1`, `pmi2`, `pmix`, or `none` to run as a job of one rank";
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";

@@ -225,14 +225,16 @@ impl<'a> Executor<'a> {
 
     #[inline(never)]
     fn send(&mut self, peer: u32, from: &Span) {
-        let (envelope, buffer) = (self.envelope(self.rank), self.own_place(from).buffer(from.len));
+        let (sender, _) = self.signs(peer);
+        let (envelope, buffer) = (self.envelope(sender), self.own_place(from).buffer(from.len));
         let started = self.lane.isend(peer, envelope, buffer, Mode::Ready);
         self.track(started);
     }
 
     #[inline(never)]
     fn receive(&mut self, peer: u32, into: &Span) {
-        let (envelope, buffer) = (self.envelope(peer), self.own_place(into).buffer(into.len));
+        let (_, sender) = self.signs(peer);
+        let (envelope, buffer) = (self.envelope(sender), self.own_place(into).buffer(into.len));
         let started = self.lane.irecv(envelope, buffer);
         self.track(started);
     }
@@ -301,6 +303,16 @@ impl<'a> Executor<'a> {
             Ok(request) => self.requests.push(request),
             Err(error) => self.fail(error),
         }
+    }
+
+    /// The sources that this process and `peer` write in their envelopes to each other. World ranks serve
+    /// within a job, and between jobs the places on their bridge, moved past all world ranks.
+    #[inline(always)]
+    fn signs(&mut self, peer: u32) -> (u32, u32) {
+        const PAST_RANKS: u32 = 1 << 29;
+        let places =
+            (peer >= self.lane.network.size()).then(|| self.lane.network.bridges.places(peer)).flatten();
+        places.map_or((self.rank, peer), |(ours, theirs)| (PAST_RANKS + ours, PAST_RANKS + theirs))
     }
 
     fn envelope(&self, sender: u32) -> Envelope {

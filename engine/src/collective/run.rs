@@ -63,10 +63,13 @@ impl Collective<'_> {
         let mut lane = self.comm.engine().lock();
         // SAFETY: the lane is locked.
         let venue = Arc::new(series.for_persistent_request(unsafe { series.state() }));
-        lane.persist(Box::new(move |lane| {
-            let (venue, kept) = (venue.clone(), kept.clone());
-            lane.spawn(context, Box::new(Started { venue, call, kept, run: Run::default(), _memory: () }))
-        }))
+        lane.persist(
+            context,
+            Box::new(move |lane| {
+                let (venue, kept) = (venue.clone(), kept.clone());
+                lane.spawn(context, Box::new(Started { venue, call, kept, run: Run::default(), _memory: () }))
+            }),
+        )
     }
 }
 

@@ -31,7 +31,7 @@ impl Comm {
 
     /// Starts a duplication without waiting for the other ranks.
     pub fn start_duplicate(&self) -> Result<(PendingComm, Request)> {
-        let id = Arc::new(AtomicU64::new(Id::fresh(self.engine()).0));
+        let id = Arc::new(AtomicU64::new(self.fresh_id().0));
         // SAFETY: the call keeps the word alive, and nothing reads it until the request completes.
         let word = unsafe { Loan::bytes(id.as_ptr().cast_const().cast(), size_of::<u64>()) };
         let request =
@@ -43,7 +43,7 @@ impl Comm {
     /// nor does one of an intercommunicator whose other group lacks its colour.
     pub fn split(&self, colour: Option<u32>, key: i32) -> Result<Option<Comm>> {
         let whole = self.whole();
-        let mine: Entry = [colour.map_or(-1, i64::from), key.into(), Id::fresh(self.engine()).0 as i64];
+        let mine: Entry = [colour.map_or(-1, i64::from), key.into(), self.fresh_id().0 as i64];
         let mut entries = vec![Entry::default(); whole.size()];
         Collective::allgather(whole, Some(Loan::reading(&mine)), Loan::writing(entries.as_flattened_mut()))?
             .run()?;
@@ -67,13 +67,18 @@ impl Comm {
 
     /// One communicator for each set of ranks that can share memory, of those that take part.
     pub fn split_by_node(&self, takes_part: bool, key: i32) -> Result<Option<Comm>> {
-        self.split(takes_part.then(|| self.engine().node_of(self.engine().rank())), key)
+        let (engine, group) = (self.engine(), self.whole().group());
+        let home = engine.node_of(engine.rank());
+        // Nodes of different jobs may have one number.
+        let first_mate = || group.world_ranks().position(|rank| engine.node_of(rank) == home);
+        let colour =
+            self.0.members.tie.as_ref().and_then(|_| first_mate()).map_or(home, |first| first as u32);
+        self.split(takes_part.then_some(colour), key)
     }
 
     /// A communicator for the members of `group`. Ranks may give different groups that do not overlap.
     pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
-        self.check_subgroup(group)?;
-        let members = self.members_among(group.clone());
+        let members = self.members_among(self.subgroup(group)?);
         if self.is_inter() {
             return self.split(members.as_ref().map(|_| 0), members.map_or(0, |members| members.rank as i32));
         }
@@ -85,9 +90,8 @@ impl Comm {
     /// Like [`Comm::create`], but only the members call it. `tag` tells concurrent calls apart.
     pub fn create_from_members(&self, group: &Group, tag: i32) -> Result<Option<Comm>> {
         self.require_intra()?;
-        self.check_subgroup(group)?;
-        let Some(members) = self.members_among(group.clone()) else { return Ok(None) };
-        let mut id = [Id::fresh(self.engine()).0];
+        let Some(members) = self.members_among(self.subgroup(group)?) else { return Ok(None) };
+        let mut id = [self.fresh_id().0];
         self.aside(members.clone(), tag)?.broadcast(&mut id, 0)?;
         Ok(Some(self.child(Id(id[0]), members)))
     }
@@ -109,7 +113,7 @@ impl Comm {
     }
 
     pub(super) fn agree_on_id(&self) -> Result<Id> {
-        let mut id = [Id::fresh(self.engine()).0];
+        let mut id = [self.fresh_id().0];
         self.whole().broadcast(&mut id, 0)?;
         Ok(Id(id[0]))
     }
@@ -119,9 +123,10 @@ impl Comm {
         group.rank_of(self.engine().rank()).map(|rank| Members::new(group, rank))
     }
 
-    fn check_subgroup(&self, group: &Group) -> Result<()> {
+    /// The group, with the processes of other jobs numbered as this communicator reaches them.
+    fn subgroup(&self, group: &Group) -> Result<Group> {
         if group.is_subset_of(self.group()) {
-            return Ok(());
+            return Ok(group.numbered_as_in(self.group()));
         }
         Err(Error::new(Class::Group, "the group has processes that the communicator lacks"))
     }

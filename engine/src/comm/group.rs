@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use crate::dynamic::strangers::{identity, is_stranger};
 use crate::{Class, Error, Ranks, Result};
 
 /// How alike two groups or communicators are.
@@ -24,7 +25,8 @@ pub struct RankRange {
     pub stride: i32,
 }
 
-/// An ordered set of processes, known by their world ranks. A run of them costs no memory.
+/// An ordered set of processes, known by their world ranks. A run of them costs no memory. A process of
+/// another job has a number past the world's ranks instead.
 #[derive(Clone)]
 pub struct Group {
     ranks: Ranks,
@@ -36,7 +38,7 @@ enum Lookup {
     Run {
         start: u32,
     },
-    /// From world rank to rank, built on first use.
+    /// From identity to rank, built on first use.
     Table(Arc<OnceLock<HashMap<u32, u32>>>),
 }
 
@@ -52,7 +54,8 @@ impl Group {
 
     /// The world ranks must all differ.
     pub(crate) fn of(world_ranks: Vec<u32>) -> Self {
-        if world_ranks.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
+        let is_run = world_ranks.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        if is_run && !world_ranks.last().is_some_and(|&last| is_stranger(last)) {
             return Self::run(world_ranks.first().copied().unwrap_or(0), world_ranks.len());
         }
         Self { ranks: world_ranks.into(), lookup: Lookup::Table(Arc::default()) }
@@ -77,12 +80,27 @@ impl Group {
         self.ranks.iter()
     }
 
+    fn identities(&self) -> impl Iterator<Item = u32> {
+        self.world_ranks().map(identity)
+    }
+
+    /// Whether any of its processes is of another job.
+    pub(crate) fn has_strangers(&self) -> bool {
+        matches!(self.lookup, Lookup::Table(_)) && self.world_ranks().any(is_stranger)
+    }
+
+    /// The same processes, by the numbers that they have in `model`.
+    pub(crate) fn numbered_as_in(&self, model: &Group) -> Group {
+        let renumber = |number| model.rank_of(number).map_or(number, |rank| model.world_rank(rank));
+        if self.has_strangers() { Self::of(self.world_ranks().map(renumber).collect()) } else { self.clone() }
+    }
+
     /// The rank here of the process with this world rank.
     pub fn rank_of(&self, world_rank: u32) -> Option<usize> {
         let rank = match &self.lookup {
             Lookup::Run { start } => world_rank.checked_sub(*start),
             Lookup::Table(table) => {
-                table.get_or_init(|| self.world_ranks().zip(0..).collect()).get(&world_rank).copied()
+                table.get_or_init(|| self.identities().zip(0..).collect()).get(&identity(world_rank)).copied()
             }
         };
         rank.map(|rank| rank as usize).filter(|&rank| rank < self.size())
@@ -98,7 +116,7 @@ impl Group {
         match (&self.lookup, &other.lookup) {
             _ if self.size() != other.size() => Likeness::Unequal,
             (Lookup::Run { start }, Lookup::Run { start: theirs }) if start == theirs => Likeness::Identical,
-            _ if self.world_ranks().eq(other.world_ranks()) => Likeness::Identical,
+            _ if self.identities().eq(other.identities()) => Likeness::Identical,
             _ if self.is_subset_of(other) => Likeness::Similar,
             _ => Likeness::Unequal,
         }

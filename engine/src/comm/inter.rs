@@ -1,8 +1,19 @@
 //! Making and merging intercommunicators.
 
+use super::meet::Line;
 use super::{Comm, Group, Id, Members};
 use crate::collective::Collective;
 use crate::{Class, Error, Loan, Result};
+
+/// Stands for a group's size where the two groups need a bridge of their own.
+const ACROSS_JOBS: u64 = u64::MAX;
+
+enum Met {
+    /// The new communicator's id, and the other group's world ranks.
+    WithinJob(Id, Vec<u32>),
+    /// A communicator of the two leaders.
+    AcrossJobs(Comm),
+}
 
 impl Comm {
     /// Joins this communicator's group to another. Only `leader` needs `bridge`: a communicator that it
@@ -13,11 +24,18 @@ impl Comm {
         let met = (self.rank() == leader).then(|| self.meet_other_leader(bridge, tag));
         // A size of zero tells the others that their leader failed.
         let (mut header, mut ranks) = match &met {
-            Some(Ok((id, ranks))) => ([id.0, ranks.len() as u64], ranks.clone()),
+            Some(Ok(Met::WithinJob(id, ranks))) => ([id.0, ranks.len() as u64], ranks.clone()),
+            Some(Ok(Met::AcrossJobs(_))) => ([0, ACROSS_JOBS], Vec::new()),
             _ => ([0; 2], Vec::new()),
         };
         self.broadcast(&mut header, leader)?;
-        met.transpose()?;
+        let met = met.transpose()?;
+        if header[1] == ACROSS_JOBS {
+            return self.meet(leader, Class::Comm, || match met {
+                Some(Met::AcrossJobs(leaders)) => Ok(Line::Leaders(leaders)),
+                _ => unreachable!("the leader has said so"),
+            });
+        }
         if header[1] == 0 {
             return Err(Error::new(
                 Class::Comm,
@@ -33,8 +51,7 @@ impl Comm {
         Ok(self.child(Id(header[0]), members))
     }
 
-    /// Returns the new communicator's id, and the other group's world ranks.
-    fn meet_other_leader(&self, bridge: Option<(&Comm, usize)>, tag: i32) -> Result<(Id, Vec<u32>)> {
+    fn meet_other_leader(&self, bridge: Option<(&Comm, usize)>, tag: i32) -> Result<Met> {
         let (bridge, other) =
             bridge.ok_or_else(|| Error::new(Class::Comm, "the leader needs a peer communicator"))?;
         let peers = bridge.remote_group().unwrap_or(bridge.group());
@@ -45,17 +62,23 @@ impl Comm {
                 format!("the other leader, world rank {other}, is in this group"),
             ));
         }
-        let leaders = Members::new(Group::of(vec![me.min(other), me.max(other)]), usize::from(me > other));
-        let leaders = bridge.aside(leaders, tag)?;
+        let mut pair = vec![me, other];
+        pair.sort_by_key(|&leader| bridge.seniority(leader));
+        let leaders = bridge.aside(self.members_among(Group::of(pair)).expect("it is one of them"), tag)?;
+        let spans_jobs = [self, &leaders].iter().any(|comm| comm.0.members.tie.is_some());
+        let size = if spans_jobs { ACROSS_JOBS } else { self.size() as u64 };
         let mut headers = [0; 4];
-        leaders.allgather(&[Id::fresh(self.engine()).0, self.size() as u64], &mut headers)?;
+        leaders.allgather(&[Id::fresh(self.engine()).0, size], &mut headers)?;
+        if headers[1] == ACROSS_JOBS || headers[3] == ACROSS_JOBS {
+            return Ok(Met::AcrossJobs(leaders));
+        }
         let ours: Vec<_> = self.group().world_ranks().collect();
         let partner = 1 - leaders.rank();
         let mut theirs = vec![0u32; headers[2 * partner + 1] as usize];
         let [mut sends, mut receives] = [(); 2].map(|()| [Loan::EMPTY, Loan::EMPTY]);
         (sends[partner], receives[partner]) = (Loan::reading(&ours), Loan::writing(&mut theirs));
         Collective::alltoallv(&leaders, Some(&sends), &receives)?.run()?;
-        Ok((Id(headers[0]), theirs))
+        Ok(Met::WithinJob(Id(headers[0]), theirs))
     }
 
     /// One communicator of both groups. Those that ask to be `high` come last.
@@ -72,7 +95,7 @@ impl Comm {
         let Some(remote) = self.remote_group() else { return self };
         self.0.whole.get_or_init(|| {
             let mut groups = [self.group(), remote];
-            groups.sort_by_key(|group| group.world_rank(0));
+            groups.sort_by_key(|group| self.seniority(group.world_rank(0)));
             let members =
                 self.members_among(groups[0].union(groups[1])).expect("this process is in the local group");
             self.child(self.0.id.whole(), members)

@@ -2,9 +2,11 @@
 
 mod cartesian;
 mod construct;
+mod dynamic;
 mod graph;
 mod group;
 mod inter;
+mod meet;
 mod partitioned;
 
 use std::ops::Deref;
@@ -18,6 +20,7 @@ pub use group::{Group, Likeness, RankRange};
 pub use partitioned::Partitions;
 
 use crate::collective::{Commons, Layout, Neighbours, Site, Venue};
+use crate::dynamic::Tie;
 use crate::{Channel, Class, Engine, Error, Result};
 
 /// A communicator's name throughout the job: its leader's world rank, then a number that the leader has
@@ -38,9 +41,9 @@ impl Id {
         Self((u64::from(engine.rank()) + 1) << Self::RANK_SHIFT | number)
     }
 
-    /// A leader's communicators take the lanes in turn.
+    /// A leader's communicators take the lanes in turn, but only the first lane reaches other jobs.
     fn lane(self, engine: &Arc<Engine>) -> &Arc<Engine> {
-        engine.in_turn(self.0 % (1 << Self::RANK_SHIFT) / 4)
+        engine.in_turn(if Tie::marks(self.0) { 0 } else { self.0 % (1 << Self::RANK_SHIFT) / 4 })
     }
 
     fn collective_context(self) -> u64 {
@@ -91,11 +94,13 @@ struct Members {
     remote: Option<Group>,
     topology: Option<Arc<Topology>>,
     layout: Arc<OnceLock<Arc<Layout>>>,
+    /// Present if some are of other jobs.
+    tie: Option<Arc<Tie>>,
 }
 
 impl Members {
     fn new(local: Group, rank: usize) -> Self {
-        Self { rank, local, remote: None, topology: None, layout: Arc::default() }
+        Self { rank, local, remote: None, topology: None, layout: Arc::default(), tie: None }
     }
 }
 
@@ -126,7 +131,20 @@ impl Comm {
     }
 
     fn child(&self, id: Id, members: Members) -> Self {
-        Self::new(self.engine(), self.0.commons.clone(), id, members)
+        let spans_jobs = |_: &_| members.remote.iter().chain([&members.local]).any(Group::has_strangers);
+        let tie = members.tie.clone().or(self.0.members.tie.clone()).filter(spans_jobs);
+        Self::new(self.engine(), self.0.commons.clone(), id, Members { tie, ..members })
+    }
+
+    /// An id for a communicator of some of this one's processes.
+    fn fresh_id(&self) -> Id {
+        self.0.members.tie.as_ref().map_or_else(|| Id::fresh(self.engine()), |tie| Id(tie.fresh_id()))
+    }
+
+    /// Puts this communicator's processes in an order that they all know.
+    fn seniority(&self, process: u32) -> usize {
+        let place = |tie: &Arc<Tie>| tie.numbers().iter().position(|&number| number == process);
+        self.0.members.tie.as_ref().and_then(place).unwrap_or(process as usize)
     }
 
     /// A passing communicator of some ranks, whose collectives all travel as messages with one tag.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Comm, Id};
+use super::Comm;
 use crate::{Buffer, Class, Engine, Envelope, Error, Lane, Mode, PROC_NULL, Rank, Request, Result, Status};
 use crate::{Step, Task};
 
@@ -67,7 +67,7 @@ impl Comm {
     ) -> Result<(Request, Partitions)> {
         let peer = self.partner("dest", dest, tag)?;
         let partition_bytes = buffer.len() / partitions.max(1);
-        let layout = Layout { context: Id::fresh(self.engine()).0, partitions, partition_bytes };
+        let layout = Layout { context: self.fresh_id().0, partitions, partition_bytes };
         let mut lane = self.engine().lock();
         if let Some(peer) = peer {
             // SAFETY: the send takes a copy.
@@ -132,7 +132,7 @@ impl Comm {
             end.lock().active = true;
             lane.spawn(context, Box::new(Round(end.clone())))
         };
-        lane.persist(Box::new(start)).map(|request| (request, Partitions(weak, request)))
+        lane.persist(context, Box::new(start)).map(|request| (request, Partitions(weak, request)))
     }
 }
 

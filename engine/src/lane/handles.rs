@@ -142,8 +142,9 @@ impl Lane {
     }
 
     /// Makes an inactive persistent request.
-    pub fn persist(&mut self, start: Starter) -> Result<Request> {
-        let request = self.protocol.requests.create(State::Persistent, NO_ENVELOPE, Buffer::EMPTY)?;
+    pub fn persist(&mut self, context: u64, start: Starter) -> Result<Request> {
+        let envelope = Envelope { context, ..NO_ENVELOPE };
+        let request = self.protocol.requests.create(State::Persistent, envelope, Buffer::EMPTY)?;
         let rare = Rare::Persistent { start: Some(start), active: None };
         self.protocol.requests.extra(request.index()).rare = Some(Box::new(rare));
         Ok(request)

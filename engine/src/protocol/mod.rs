@@ -109,6 +109,13 @@ impl Protocol {
         moved
     }
 
+    /// Drops what is kept about peers that will not be heard from again.
+    pub fn forget(&mut self, peers: std::ops::Range<Rank>) {
+        self.absorbable.retain(|&(_, key)| !peers.contains(&self.unexpected.get(key).peer));
+        self.retired.retain(|(peer, _)| !peers.contains(peer));
+        self.peers.forget(peers);
+    }
+
     fn tidy(&mut self, network: &mut Network) {
         self.peers.prune();
         while let Some((peer, region)) = self.retired.pop() {

@@ -114,6 +114,16 @@ impl Peers {
         Self { by_rank: Vec::from_iter((0..size).map(|_| None)), busy: Vec::new(), window }
     }
 
+    /// Makes room for the peer numbers below `end`.
+    pub fn grow(&mut self, end: Rank) {
+        self.by_rank.resize_with(end as usize, || None);
+    }
+
+    pub fn forget(&mut self, peers: std::ops::Range<Rank>) {
+        self.busy.retain(|peer| !peers.contains(peer));
+        self.by_rank[peers.start as usize..peers.end as usize].fill_with(|| None);
+    }
+
     /// Takes the credit for a message, if it may leave at once in one packet.
     #[inline(always)]
     pub fn admit(&mut self, rank: Rank, len: usize) -> bool {

@@ -7,6 +7,7 @@ mod home;
 mod launcher;
 mod lock;
 mod report;
+mod services;
 mod siblings;
 mod station;
 mod wait;
@@ -155,6 +156,8 @@ impl Engine {
 
     /// Leaves the job. Every rank calls it, after a barrier.
     pub fn shut_down(&self) -> Result<()> {
+        self.leave_other_jobs();
+        let offspring = self.dismiss_attendant();
         self.lanes().try_for_each(Self::stop_background)?;
         // With the progress threads gone nobody would hear the alarms, so this wait must not sleep.
         let mut open = Vec::from_iter(self.lanes().map(Self::lock));
@@ -175,7 +178,8 @@ impl Engine {
             }
             round += 1;
         }
-        Ok(self.launcher.ask(weft_pmi::Client::finalize)?)
+        self.launcher.ask(weft_pmi::Client::finalize)?;
+        offspring
     }
 
     fn stop_background(&self) -> Result<()> {
@@ -221,7 +225,7 @@ impl Engine {
 
     /// The lowest world rank with which `rank` talks through shared memory; itself if there is none.
     pub fn node_of(&self, rank: Rank) -> Rank {
-        self.nodes[rank as usize]
+        self.nodes.get(rank as usize).copied().unwrap_or_else(|| crate::dynamic::strangers::node(rank))
     }
 
     /// Whether this machine's ranks outnumber their CPUs. Ranks on other machines may differ.

@@ -85,6 +85,11 @@ impl Engine {
         turn.checked_rem(self.family().len() as u64).map_or(self, |number| &self.family()[number as usize])
     }
 
+    /// The one that talks to other jobs.
+    pub(crate) fn first_lane(&self) -> &Self {
+        self.numbered(0)
+    }
+
     /// A number that no lane has comes from a wild handle, which any lane refuses.
     #[inline(always)]
     fn numbered(&self, number: u32) -> &Self {

@@ -9,6 +9,7 @@ mod choose;
 mod direct;
 mod hear;
 mod journal;
+mod life;
 mod note;
 mod park;
 mod peer;

@@ -62,6 +62,10 @@ impl SharedFile {
         (i32::from(lock.l_type) != libc::F_UNLCK && lock.l_pid > 0).then_some(lock.l_pid)
     }
 
+    pub fn is_unclaimed(&self, member: usize) -> bool {
+        self.lock_call(libc::F_GETLK, member).is_some_and(|lock| i32::from(lock.l_type) == libc::F_UNLCK)
+    }
+
     fn lock_call(&self, command: libc::c_int, member: usize) -> Option<libc::flock> {
         let mut lock = libc::flock {
             l_type: libc::F_WRLCK as _,

@@ -5,6 +5,7 @@ mod direct;
 mod doorbell;
 mod file;
 pub mod heap;
+mod life;
 mod link;
 mod node;
 mod pool;
@@ -22,7 +23,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Release;
 
 pub use self::cache::relax;
-use self::direct::{Direct, PRIVATE};
+use self::direct::Direct;
+pub(crate) use self::direct::PRIVATE;
 use self::doorbell::Doorbell;
 use self::link::{Attention, Draft, Link};
 pub use self::node::{Gathering, Node};
@@ -70,6 +72,15 @@ unsafe impl Send for Shm {}
 
 impl Shm {
     pub fn open(job: &Job, node: &Node) -> io::Result<Self> {
+        let shm = Self::without_heap(job, node)?;
+        if node.lane == 0 {
+            heap::attach(shm.segment.file.clone(), shm.member);
+        }
+        Ok(shm)
+    }
+
+    /// Leaves the process's heap where it is.
+    pub(crate) fn without_heap(job: &Job, node: &Node) -> io::Result<Self> {
         let member = node.members.binary_search(&job.rank).expect("a rank signs its node's roster");
         let segment = Segment::map(node)?;
         let waker = UnixDatagram::bind_addr(&node::socket_name(job, &job.rank.to_string())?)?;
@@ -80,7 +91,6 @@ impl Shm {
         mailbox.nonce_address.store((&raw const *nonce).expose_provenance() as u64, Release);
         if node.lane == 0 {
             segment.file.claim(member);
-            heap::attach(segment.file.clone(), member);
         }
         Ok(Self {
             links: Vec::from_iter((0..job.size).map(|_| None)),

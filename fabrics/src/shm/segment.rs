@@ -3,7 +3,7 @@
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use memmap2::{Advice, MmapRaw};
 
@@ -23,6 +23,7 @@ pub struct Mailbox {
     /// Where the member keeps a random number in private memory, and that number.
     pub nonce_address: AtomicU64,
     pub nonce: AtomicU64,
+    pub has_left: AtomicBool,
 }
 
 pub struct Segment {

@@ -10,10 +10,10 @@ use bytemuck::{Pod, Zeroable};
 #[repr(C)]
 pub struct Entry {
     /// Equal for ranks that share a loopback interface.
-    stack: [u8; 16],
+    pub stack: [u8; 16],
     /// IPv4 addresses are mapped into IPv6.
-    ip: [u8; 16],
-    port: u16,
+    pub ip: [u8; 16],
+    pub port: u16,
 }
 
 /// One way to call a peer.

@@ -1,6 +1,6 @@
 //! TCP: one connection for each pair of ranks that talk, made on first use.
 
-mod address;
+pub(crate) mod address;
 mod frame;
 mod handshake;
 mod inbox;
@@ -8,7 +8,7 @@ mod link;
 mod links;
 mod lobby;
 mod outbox;
-mod socket;
+pub(crate) mod socket;
 mod watchdog;
 
 use std::collections::HashMap;

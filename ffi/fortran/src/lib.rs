@@ -3,6 +3,7 @@
 mod convert;
 mod descriptor;
 mod marks;
+mod texts;
 
 /// A weak alias must be in the module of the function that it names, so those written by hand are here too.
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
@@ -10,6 +11,7 @@ mod exports {
     use crate::convert::*;
     use crate::descriptor::*;
     use crate::marks::*;
+    use crate::texts::*;
     use std::ffi::c_int;
 
     include!(concat!(env!("OUT_DIR"), "/wrappers.rs"));

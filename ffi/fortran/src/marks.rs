@@ -58,6 +58,15 @@ pub fn statuses(statuses: *mut u8) -> *mut u8 {
     }
 }
 
+pub fn error_codes(codes: *mut u8) -> *mut u8 {
+    if codes == (&raw mut mpipriv2_).cast::<u8>().wrapping_add(20) { null_mut() } else { codes }
+}
+
+/// Whether it is `MPI_ARGVS_NULL` or `MPI_ARGV_NULL`.
+pub fn is_no_arguments(texts: *mut u8) -> bool {
+    texts.addr().wrapping_sub((&raw mut mpiprivc_).addr()) < 2
+}
+
 pub fn edge_weights(weights: *mut u8) -> *mut u8 {
     match weights.cast() {
         block if block == &raw mut mpifcmb5_ => MPI_UNWEIGHTED,

@@ -6,8 +6,8 @@ use crate::calls::info::Hints;
 use crate::communicator::Communicator;
 use crate::failure::{Outcome, lock};
 use crate::registry::Object;
-use crate::{Abi, Arg, Calls, Failure, requests};
-use weft::{Class, Collective, Comm, Group};
+use crate::{Abi, Arg, Calls, Failure, requests, runtime};
+use weft::{Class, Comm, Engine, Group};
 
 /// The name of a node as a hardware resource.
 pub(crate) const NODE: &str = "hwloc://Machine";
@@ -116,22 +116,26 @@ impl<A: Abi> Calls<A> {
         remote_leader: Arg<i32>,
         tag: i32,
     ) -> Outcome<i32> {
-        let bridge = || -> Outcome<(&Comm, usize)> {
-            Ok((Communicator::checked::<A>(peer)?, remote_leader.natural(Class::Rank)?))
+        let bridge = || -> Outcome<(Comm, usize)> {
+            Ok((Comm::clone(Communicator::checked::<A>(peer)?), remote_leader.natural(Class::Rank)?))
         };
         Self::child(local, Some(Self::connect(local, leader, bridge, tag)?))
     }
 
     /// Only the leader works out the `bridge`.
-    pub(crate) fn connect<'a>(
+    pub(crate) fn connect(
         local: &Comm,
         leader: usize,
-        bridge: impl FnOnce() -> Outcome<(&'a Comm, usize)>,
+        bridge: impl FnOnce() -> Outcome<(Comm, usize)>,
         tag: i32,
     ) -> Outcome<Comm> {
         let bridge = (local.rank() == leader).then(bridge).transpose();
         // A leader with bad arguments still takes part, so that its group fails instead of waiting.
-        let made = local.connect_groups(leader, bridge.as_ref().ok().copied().flatten(), tag);
+        let made = local.connect_groups(
+            leader,
+            bridge.iter().flatten().map(|(comm, rank)| (comm, *rank)).next(),
+            tag,
+        );
         bridge?;
         Ok(made?)
     }
@@ -149,14 +153,16 @@ impl<A: Abi> Calls<A> {
         if let Some(comm) = comm.if_ready() {
             Owner::Comm(comm.context()).detach()?;
         }
-        Communicator::free(place, A::COMM_NULL)
+        Self::forget_parents(comm.handle);
+        Communicator::free(place, A::COMM_NULL)?;
+        runtime::engine().map(Engine::release_other_jobs)
     }
 
     pub fn comm_disconnect(place: Place<A>) -> Outcome {
         let comm = Comm::clone(Communicator::checked::<A>(place.get())?);
         Self::comm_free(place)?;
         Owner::Comm(comm.context()).flush()?;
-        Ok(Collective::barrier(&comm)?.run()?)
+        Ok(comm.disconnect()?)
     }
 
     /// The handle for what a constructor made of `parent`.

@@ -22,6 +22,7 @@ impl<A: Abi> Calls<A> {
         runtime::begin(initialised, thread_level == A::THREAD_MULTIPLE, |started| {
             Communicator::predefine::<A>(started.world.clone(), Comm::alone(&started.engine));
         })?;
+        runtime::take_parents().map(Self::adopt_parents).transpose()?;
         Ok(thread_level)
     }
 
@@ -98,11 +99,6 @@ impl<A: Abi> Calls<A> {
     /// It means something only to a profiling tool.
     pub fn pcontrol() -> Outcome {
         Ok(())
-    }
-
-    /// No job is spawned by another.
-    pub fn comm_get_parent() -> Outcome<i32> {
-        Ok(A::COMM_NULL)
     }
 
     pub fn toint(handle: A::Handle) -> i32 {

@@ -8,6 +8,7 @@ pub(crate) mod communicators;
 mod completion;
 mod constructors;
 mod decoding;
+mod dynamic;
 mod environment;
 mod errors;
 mod extensions;

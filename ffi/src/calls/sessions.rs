@@ -99,17 +99,20 @@ impl<A: Abi> Calls<A> {
         }
         let Some(local) = Self::from_group(local, tag)? else { return Ok(A::COMM_NULL) };
         let leader = leader.rank_below(local.size(), Class::Rank)?;
-        let bridge = || -> Outcome<(&Comm, usize)> {
+        let bridge = || -> Outcome<(Comm, usize)> {
             let remote = Group::get(remote, A::GROUP_NULL)?;
             let other = remote.world_rank(remote_leader.rank_below(remote.size(), Class::Rank)?);
-            Ok((runtime::everyone()?, other as usize))
+            let bridge = runtime::everyone()?.reaching(remote)?;
+            let apart =
+                || remote_leader.refuse(Class::Group, "that process was not met with the group's others");
+            bridge.group().rank_of(other).map(|other| (bridge.clone(), other)).ok_or_else(apart)
         };
         Self::of_session(Some(Self::connect(&local, leader, bridge, number_for(tag.value))?), handler)
     }
 
     fn from_group(group: &Group, tag: Arg<&[u8]>) -> Outcome<Option<Comm>> {
         tag.shorter_than(A::MAX_STRINGTAG_LEN as usize + 1, Class::Arg)?;
-        Ok(runtime::everyone()?.create_from_members(group, number_for(tag.value))?)
+        Ok(runtime::everyone()?.reaching(group)?.create_from_members(group, number_for(tag.value))?)
     }
 
     fn of_session(comm: Option<Comm>, handler: Errhandler) -> Outcome<i32> {

@@ -36,6 +36,7 @@ pub struct Client {
     size: u32,
     descriptor: Option<RawFd>,
     finalized: bool,
+    parent_port: Option<String>,
 }
 
 impl Client {
@@ -96,12 +97,20 @@ impl Client {
             Some("2") => Box::new(Pmi2::start(connection, rank)?),
             _ => Box::new(Pmi1::start(connection, weft)?),
         };
-        Ok(Self { protocol, rank, size, descriptor, finalized: false })
+        let parent_port = answer.get(wire::PARENT).map(String::from);
+        Ok(Self { protocol, rank, size, descriptor, finalized: false, parent_port })
     }
 
     fn through_pmix() -> Result<Self, Error> {
         let (pmix, rank, size) = Pmix::start()?;
-        Ok(Self { protocol: Box::new(pmix), rank, size, descriptor: None, finalized: false })
+        Ok(Self {
+            protocol: Box::new(pmix),
+            rank,
+            size,
+            descriptor: None,
+            finalized: false,
+            parent_port: None,
+        })
     }
 
     pub fn rank(&self) -> u32 {
@@ -120,6 +129,11 @@ impl Client {
     /// A socket that hangs up when the launcher is gone. PMIx keeps its own to itself.
     pub fn descriptor(&self) -> Option<RawFd> {
         self.descriptor
+    }
+
+    /// The port at which this job's parents wait, if Weft's launcher has spawned it.
+    pub fn parent_port(&self) -> Option<String> {
+        self.parent_port.clone()
     }
 
     /// For requests that only Weft's own launcher serves.

@@ -42,6 +42,10 @@ impl Connection {
         self.0.get_ref().as_raw_fd()
     }
 
+    pub fn reader(&mut self) -> &mut impl Read {
+        &mut self.0
+    }
+
     /// One exchange of PMI-1.
     pub fn ask<T>(
         &mut self,

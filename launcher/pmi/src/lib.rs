@@ -8,6 +8,7 @@ mod parts;
 mod pmi1;
 mod pmi2;
 mod pmix;
+pub mod service;
 pub mod wire;
 
 pub use client::Client;

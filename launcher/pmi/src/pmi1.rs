@@ -4,6 +4,7 @@ use crate::Error;
 use crate::client::Protocol;
 use crate::connection::Connection;
 use crate::parts::Limits;
+use crate::service::{Answer, Request};
 use crate::wire::{self, Message};
 
 pub struct Pmi1 {
@@ -38,6 +39,22 @@ impl Pmi1 {
     /// Sends a request that has no answer.
     pub fn tell(&mut self, request: Message) -> Result<(), Error> {
         Ok(self.connection.send(&request)?)
+    }
+
+    /// Makes a request of Weft's launcher, and waits for its answer.
+    pub fn serve(&mut self, request: &Request) -> Result<Answer, Error> {
+        let bytes = match request.encode() {
+            Ok(bytes) => bytes,
+            Err(why) => return Ok(Err(why)),
+        };
+        let mut parts =
+            bytes.chunks(wire::MAX_LINE / 4).map(|part| Message::new(wire::SERVICE).with_bytes("part", part));
+        let last = parts.next_back().expect("a request is never empty");
+        parts.try_for_each(|part| self.tell(part.with("more", 1)))?;
+        self.ask(last, wire::SERVICE, |answer| {
+            let why = || Some(Err(String::from_utf8_lossy(&answer.bytes("why")?).into()));
+            answer.bytes("value").map(Ok).or_else(why)
+        })
     }
 
     pub(crate) fn abort_with_report(

@@ -14,6 +14,13 @@ pub const BEREAVED: &str = "weft_bereaved";
 /// A command with no answer: print `text`, unless some rank has warned of the same `topic`.
 pub const WARN: &str = "weft_warn";
 
+/// A command that carries a `part` of a [`crate::service::Request`], with `more` on all but the last; and its
+/// answer, which has a `value` or says `why` not.
+pub const SERVICE: &str = "weft_service";
+
+/// A word in `response_to_init`: the port at which a spawned job's parents wait.
+pub const PARENT: &str = "weft_parent";
+
 /// The word in `abort` that carries the report.
 pub const REPORT: &str = "weft_report";
 

@@ -12,6 +12,7 @@ mod plan;
 pub mod remote;
 mod server;
 mod spawn;
+pub mod spawned;
 mod store;
 mod verdict;
 

@@ -224,6 +224,7 @@ impl<'a> Node<'a> {
                     Some(status) => self.judge(rank, status),
                     None => self.expect_exit(rank),
                 },
+                News::Service(request) => self.messages.push(Up::Service { rank, request }),
                 News::Warning { topic, text } => self.messages.push(Up::Warning { topic, text }),
             }
         }
@@ -293,6 +294,7 @@ impl<'a> Node<'a> {
                 self.departed = Some((rank, host));
                 self.check_waiters();
             }
+            Down::Served { rank, answer } => self.server.send_answer(rank, &answer),
             Down::Resume => self.held = false,
             Down::Forward(signal) => {
                 let signal = Signal::try_from(signal)?;

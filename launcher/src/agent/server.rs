@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use weft_pmi::service::{Answer, LONGEST_REQUEST, Request};
 use weft_pmi::wire::{self, Decoder, Message};
 
 use super::store::{Asker, Store};
@@ -25,6 +26,7 @@ pub enum News {
     /// It failed because it lost another rank.
     Bereaved(Fault),
     HungUp,
+    Service(Request),
     Warning {
         topic: String,
         text: String,
@@ -36,6 +38,8 @@ struct Connection {
     decoder: Decoder,
     stage: Stage,
     in_fence: bool,
+    /// What has come of a request to the front.
+    parts: Vec<u8>,
 }
 
 pub struct Server<'a> {
@@ -65,7 +69,13 @@ impl<'a> Server<'a> {
         let decoder = Decoder::default();
         self.ranks.insert(
             rank,
-            Connection { socket: Some(socket), decoder, stage: Stage::Started, in_fence: false },
+            Connection {
+                socket: Some(socket),
+                decoder,
+                stage: Stage::Started,
+                in_fence: false,
+                parts: Vec::new(),
+            },
         );
         Ok(())
     }
@@ -138,6 +148,10 @@ impl<'a> Server<'a> {
                 }
                 let answer =
                     Message::new("response_to_init").with("pmi_version", 1).with("pmi_subversion", 1);
+                let answer = match &self.job.lineage {
+                    Some(lineage) => answer.with(wire::PARENT, &lineage.parent_port),
+                    None => answer,
+                };
                 answer.with("rc", if word("pmi_version")? == "1" { 0 } else { -1 }).with(wire::WEFT, 1)
             }
             "get_maxes" => {
@@ -177,6 +191,15 @@ impl<'a> Server<'a> {
                 self.news.push((rank, News::Warning { topic, text: format!("{}\n", text.trim_end()) }));
                 return Ok(());
             }
+            wire::SERVICE => {
+                let part = request.bytes("part").filter(|_| connection.parts.len() <= LONGEST_REQUEST);
+                connection.parts.extend(part.ok_or_else(unknown)?);
+                if request.get("more").is_none() {
+                    let whole = borsh::from_slice(&std::mem::take(&mut connection.parts));
+                    self.news.push((rank, News::Service(whole.map_err(|_| unknown())?)));
+                }
+                return Ok(());
+            }
             "abort" => {
                 let report = request.bytes(wire::REPORT).map(|text| String::from_utf8_lossy(&text).into());
                 let fault = Fault::Aborted { code: request.number("exitcode").unwrap_or(1), report };
@@ -192,6 +215,16 @@ impl<'a> Server<'a> {
     /// A rank that does not read its answers is found out at its next request.
     pub fn send_value(&mut self, rank: u32, value: Option<&str>) {
         _ = self.connection(rank).send(&found(value));
+    }
+
+    /// Does nothing if the rank is on another host.
+    pub fn send_answer(&mut self, rank: u32, answer: &Answer) {
+        if let Some(connection) = self.ranks.get_mut(&rank) {
+            let (key, bytes) =
+                answer.as_ref().map_or_else(|why| ("why", why.as_bytes()), |value| ("value", value));
+            let bytes = &bytes[..bytes.len().min(wire::MAX_LINE / 4)];
+            _ = connection.send(&Message::new(wire::SERVICE).with_bytes(key, bytes));
+        }
     }
 
     pub fn leave_fence(&mut self) {

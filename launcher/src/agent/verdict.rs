@@ -73,10 +73,18 @@ impl Verdict {
         let Some(cause) = &self.cause else {
             let processes = report::count(self.leftovers, "process", "processes");
             let note = report::line(format_args!("ended {processes} that the ranks left running."));
-            return Up::Finished { status: 0, report: if self.leftovers > 0 { note } else { String::new() } };
+            return Up::Finished {
+                status: 0,
+                report: if self.leftovers > 0 { note } else { String::new() },
+                stopped: false,
+            };
         };
         let is_cause = |rank| matches!(cause, Cause::Rank { rank: first, .. } if *first == rank);
         let others = self.casualties.iter().filter(|&&rank| !is_cause(rank)).count();
-        Up::Finished { status: cause.status(), report: cause.report(job, others, &self.also_lost) }
+        Up::Finished {
+            status: cause.status(),
+            report: cause.report(job, others, &self.also_lost),
+            stopped: self.stopped,
+        }
     }
 }

@@ -27,6 +27,8 @@ pub struct Wishes {
     pub spare_this_host: bool,
     /// `-n *`: without a list, as many ranks as cores.
     pub fill: bool,
+    /// How many of the list's first slots the ranks of other jobs have.
+    pub taken: u32,
 }
 
 pub struct Map {
@@ -63,8 +65,11 @@ impl Map {
 
         let mut wanted = vec![0; lists.len()];
         choices.iter().zip(&counts).for_each(|(&choice, count)| wanted[choice] += count);
-        let orders = lists.iter().zip(wanted).map(|(list, wanted)| {
-            deal(&lap(list, per_host, Some(wanted)), wishes.in_turn, wanted as usize).into_iter()
+        let orders = lists.iter().zip(wanted).enumerate().map(|(choice, (list, wanted))| {
+            let taken = if choice == 0 { wishes.taken } else { 0 };
+            let all =
+                deal(&lap(list, per_host, Some(taken + wanted)), wishes.in_turn, (taken + wanted) as usize);
+            all.into_iter().skip(taken as usize)
         });
         let (mut orders, mut ranks): (Vec<_>, _) = (orders.collect(), 0..);
         for (&choice, &count) in choices.iter().zip(&counts) {
@@ -129,7 +134,9 @@ fn choose_lists(options: &Options, allocation: Option<&Allocation>) -> (Vec<List
     for program in &options.programs {
         if program.hosts.is_empty() {
             // With no list for the job, the first program's serves the rest.
-            choices.push(usize::from(lists[0].is_empty() && choices.first() == Some(&1)));
+            choices.push(usize::from(
+                options.hosts.taken == 0 && lists[0].is_empty() && choices.first() == Some(&1),
+            ));
             continue;
         }
         let repeats =

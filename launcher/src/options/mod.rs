@@ -43,7 +43,7 @@ pub struct Options {
     pub output: sinks::Wishes,
     pub pinning: Pinning,
     /// Absent for rank 0; otherwise the rank, if any, that reads standard input.
-    reader: Option<Option<u32>>,
+    pub reader: Option<Option<u32>>,
     pub time_limit: Option<Duration>,
     pub universe_size: Option<u32>,
     pub dry_run: bool,
@@ -78,7 +78,12 @@ struct Parser {
     has_list: bool,
 }
 
-pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request> {
+/// What the environment alone asks for.
+pub fn defaults() -> Result<Options> {
+    Ok(primed()?.options)
+}
+
+fn primed() -> Result<Parser> {
     let mut parser = Parser::default();
     for &(variable, name) in DEFAULTS {
         if let Some(value) = std::env::var_os(variable).filter(|value| !value.is_empty()) {
@@ -90,6 +95,11 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request> {
     if std::env::var("I_MPI_PIN").is_ok_and(|value| bool::parse(&value) == Some(false)) {
         parser.options.pinning.binding = Binding::None;
     }
+    Ok(parser)
+}
+
+pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request> {
+    let mut parser = primed()?;
     parser.read(arguments.into_iter().collect())?;
     ensure!(parser.answer.is_some() || !parser.options.programs.is_empty(), NO_PROGRAM);
     Ok(parser.answer.unwrap_or(Request::Run(parser.options.into())))

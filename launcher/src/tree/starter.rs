@@ -30,7 +30,7 @@ pub enum Method {
     Fork,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct Wishes {
     pub method: Option<Method>,
     pub command: Vec<Word>,

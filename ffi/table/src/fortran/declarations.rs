@@ -78,7 +78,7 @@ pub(super) fn declaration(parameter: &Parameter, form: Form, binding: Binding) -
         // It may be an integer or a C pointer.
         Form::PointerOut if name == "baseptr" => return unchecked(name),
         Form::Procedure => "external",
-        Form::Text | Form::TextOut => "character(len=*)",
+        Form::Text | Form::TextOut | Form::Texts => "character(len=*)",
         Form::Pointer | Form::PointerOut => "integer(8)",
         Form::Value | Form::Reference if parameter.is_wide() => "integer(8)",
         _ if LOGICAL.contains(&name) => "logical",
@@ -95,6 +95,7 @@ pub(super) fn declaration(parameter: &Parameter, form: Form, binding: Binding) -
         _ if name == "f_status" => "(5)",
         (Form::Status, _) if name.ends_with("statuses") => "(5, *)",
         (Form::Status, _) => "(5)",
+        (Form::Texts, _) if parameter.stars == 2 => "(count, *)",
         (Form::Text | Form::TextOut, _) | (_, "") => "",
         (_, "[][3]") => "(3, *)",
         _ => "(*)",

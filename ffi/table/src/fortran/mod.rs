@@ -36,6 +36,9 @@ enum Form {
     Weights,
     Text,
     TextOut,
+    /// An array of texts, or a table with a row of them for each command. Only the root's is read.
+    Texts,
+    ErrorCodes,
     /// The room for a text, which in C counts a NUL.
     Room,
     /// Counted from 1.
@@ -160,6 +163,8 @@ impl Argument {
         let (array, output) = (!brackets.is_empty(), self.role == Role::Output);
         let is_pointer = ["attribute_val", "extra_state"].contains(&&**name) || output;
         match (&**base, &**name) {
+            ("char", _) if self.conversion == "words" && array => Form::Texts,
+            (_, "array_of_errcodes") => Form::ErrorCodes,
             (_, "argc" | "argv") => Form::Absent,
             ("void", "buffer_addr") => Form::Untouched,
             ("void", _) if is_pointer && narrow => {

@@ -58,7 +58,7 @@ fn wrapper(function: &Function, binding: Binding) -> String {
     let (forms, callee) = (function.forms(binding), function.fortran_entry().unwrap_or(function.c_name()));
     let present = || forms.iter().filter(|(_, form)| *form != Form::Absent);
     // A text's length comes after every other argument.
-    let lengths = present().filter(|(_, form)| matches!(form, Form::Text | Form::TextOut));
+    let lengths = present().filter(|(_, form)| matches!(form, Form::Text | Form::TextOut | Form::Texts));
     let parameters = list(
         present()
             .map(|(it, _)| format!("{}: *mut u8", it.name))
@@ -93,7 +93,8 @@ fn c_type(parameter: &Parameter) -> &'static str {
 
 /// What comes before the call, the argument for C, and what comes after. `$` is the parameter.
 fn steps(parameter: &Parameter, form: Form) -> [String; 3] {
-    let is_trimmed = ["key", "value", "filename"].contains(&&*parameter.name);
+    let is_trimmed =
+        ["key", "value", "filename", "command", "port_name", "service_name"].contains(&&*parameter.name);
     match form {
         Form::Absent => ["", "std::mem::zeroed()", ""],
         Form::Value => ["", "*$.cast()", ""],
@@ -110,6 +111,20 @@ fn steps(parameter: &Parameter, form: Form) -> [String; 3] {
         }
         Form::Text => ["let mut $ = to_c(characters($, $_length)); ", "$.as_mut_ptr()", ""],
         Form::TextOut => ["let mut $_c = TextOut::new(); ", "$_c.room()", "$_c.store($, $_length); "],
+        Form::Texts => [
+            match &*parameter.name {
+                "argv" => {
+                    "let mut $ = Texts::at_root($, $_length, root, comm); let $_c = $.arguments(0, 1); "
+                }
+                "array_of_argv" => {
+                    "let mut $ = Texts::at_root($, $_length, root, comm); let $_c = $.lists(count); "
+                }
+                _ => "let mut $ = Texts::at_root($, $_length, root, comm); let $_c = $.commands(count); ",
+            },
+            "$_c",
+            "",
+        ],
+        Form::ErrorCodes => ["", "error_codes($)", ""],
         Form::Room => ["let mut $_c = with_nul($); ", "(&raw mut $_c).cast()", "without_nul($, $_c); "],
         Form::Index => ["", "$", "count_from_one($, 1); "],
         Form::Indices => ["", "$", "if has_results(code) { count_from_one($, *outcount.cast()); } "],
