@@ -81,7 +81,7 @@ pub enum Access {
 }
 
 /// Exposed memory, in the form that travels to the peer. `key` is the fabric's own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Region {
     pub address: u64,

@@ -26,6 +26,7 @@ mod watcher;
 pub mod dapl;
 pub mod ofi;
 pub mod tcp;
+pub mod trial;
 
 pub mod verbs;
 

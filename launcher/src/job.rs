@@ -72,6 +72,8 @@ pub struct Job {
     /// The rows and columns of the pseudo-terminals, if ranks print to those so as to flush each line.
     pub terminal: Option<(u16, u16)>,
     pub dry_run: bool,
+    /// Agents start no ranks, and take orders from `weft doctor`.
+    pub examination: bool,
     /// Ranks wait in `MPI_Init` until a debugger has had its chance to attach.
     pub held: bool,
     pub starter: Starter,
@@ -139,6 +141,7 @@ impl Job {
             one_stream: is_one_stream(output)?,
             terminal: on_terminal.then(terminal_size),
             dry_run: options.dry_run,
+            examination: false,
             held: crate::debugger::is_attached(),
             starter: map.starter.clone(),
             surroundings: (!map.remote.is_empty()).then(Surroundings::capture).transpose()?,

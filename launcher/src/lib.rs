@@ -6,6 +6,7 @@
 
 mod agent;
 mod debugger;
+pub mod doctor;
 mod family;
 mod front;
 mod hosts;

@@ -23,6 +23,12 @@ pub fn prefix() -> Result<PathBuf> {
     Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).into())
 }
 
+/// The program that agents run: this one under whatever name, unless this is `weft`.
+pub fn launcher() -> std::io::Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    Ok(if program.ends_with("weft") { program.with_file_name("mpiexec") } else { program })
+}
+
 /// Where Weft's library should be.
 pub fn path() -> Result<PathBuf> {
     Ok(prefix()?.join("lib").join(NAME))

@@ -79,6 +79,8 @@ pub enum Up {
         /// Whether ranks were ended for a failure.
         stopped: bool,
     },
+    /// For `weft doctor`, about the task of this number.
+    Examined(u32, crate::doctor::Answer),
 }
 
 #[derive(Debug, BorshSerialize, BorshDeserialize)]
@@ -132,4 +134,6 @@ pub enum Down {
     Dismiss(i32),
     /// From the front: end the job for this cause, with this signal.
     Interrupt(Cause, i32),
+    /// From `weft doctor`, about the task of this number.
+    Examine(u32, crate::doctor::Order),
 }

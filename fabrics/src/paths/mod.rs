@@ -121,6 +121,11 @@ impl Paths {
         self.carriers.iter().map(|carrier| carrier.name)
     }
 
+    /// The fabric that leads to a peer, or would be tried first.
+    pub fn name_of_way(&mut self, rank: Rank) -> &'static str {
+        self.carriers[self.peers.get(rank).current].name
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.carriers.iter().filter_map(|carrier| carrier.fabric.descriptor())
     }

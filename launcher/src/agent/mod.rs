@@ -339,7 +339,7 @@ impl<'a> Agent<'a> {
 }
 
 /// Says which of the descriptors that are present are ready.
-fn wait<const COUNT: usize>(
+pub fn wait<const COUNT: usize>(
     wanted: [(Option<BorrowedFd>, PollFlags); COUNT],
     timeout: PollTimeout,
 ) -> io::Result<[bool; COUNT]> {

@@ -49,6 +49,9 @@ fn run(invitation: Invitation) -> Result<u8> {
         unsafe { surroundings.adopt(&job.starter) }.context("cannot take on mpiexec's limits")?;
     }
     let own = shares.remove(0);
+    if job.examination {
+        return crate::doctor::serve(&job, &own.host, link).context("failed").map(|()| 0);
+    }
     super::serve(&job, &own, shares, link, false, inherited_mask).context("failed")?;
     Ok(0)
 }

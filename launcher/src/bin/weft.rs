@@ -1,9 +1,12 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use weft_launcher::doctor::probe;
+
 const HELP: &str = "\
 Usage: weft COMMAND
 
+  doctor    Check that a job could run on some hosts, and time the links between them
   info      Show this machine's cores and fabrics, where Weft is installed, and its settings
   version   Show Weft's version
 
@@ -11,8 +14,12 @@ Start programs with mpiexec.";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if arguments.first().is_some_and(|command| command == "doctor") {
+        return weft_launcher::doctor::main(arguments[1..].to_vec()).into();
+    }
     let text = match arguments.join(" ".as_ref()).to_string_lossy().as_ref() {
         "info" => weft_launcher::info::describe(),
+        probe::PROBE => probe::main().map(|()| String::new()),
         "version" | "--version" | "-V" => Ok(weft_launcher::VERSION.into()),
         "" | "help" | "--help" | "-h" => Ok(HELP.into()),
         unknown => {

@@ -74,6 +74,7 @@ struct Parser {
     segment: Segment,
     answer: Option<Request>,
     in_file: bool,
+    only_options: bool,
     /// The job's list of hosts came from the command line, so another adds to it.
     has_list: bool,
 }
@@ -99,8 +100,17 @@ fn primed() -> Result<Parser> {
 }
 
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request> {
-    let mut parser = primed()?;
+    parse_with(primed()?, arguments)
+}
+
+/// Reads a command line that has only options, as those of a program with no name.
+pub fn parse_options(arguments: impl IntoIterator<Item = OsString>) -> Result<Request> {
+    parse_with(Parser { only_options: true, ..primed()? }, arguments)
+}
+
+fn parse_with(mut parser: Parser, arguments: impl IntoIterator<Item = OsString>) -> Result<Request> {
     parser.read(arguments.into_iter().collect())?;
+    parser.options.programs.extend(parser.only_options.then_some(parser.segment));
     ensure!(parser.answer.is_some() || !parser.options.programs.is_empty(), NO_PROGRAM);
     Ok(parser.answer.unwrap_or(Request::Run(parser.options.into())))
 }
@@ -119,6 +129,7 @@ impl Parser {
                 self.option(&word, &mut words)?;
                 continue;
             }
+            ensure!(!self.only_options, "{word:?} is no option. Name hosts with -hosts a,b or -f FILE");
             ensure!(word != ":", "no program before the ':'");
             let colon = words.iter().position(|word| word == ":");
             let arguments = words.drain(..colon.unwrap_or(words.len()));
@@ -128,7 +139,7 @@ impl Parser {
         }
         // In a file, the next line may bring it.
         let unfinished = expects_program || self.segment != Segment::default();
-        ensure!(!unfinished || self.in_file || self.answer.is_some(), NO_PROGRAM);
+        ensure!(!unfinished || self.in_file || self.only_options || self.answer.is_some(), NO_PROGRAM);
         Ok(())
     }
 

@@ -36,7 +36,7 @@ pub fn broken(branch: &Branch, shell: &Shell, starter: &Starter, parent: &str) -
         let hint = if why.starts_with("its agent") { "" } else { ". The host may have gone down" };
         return format!("lost {host}: {why}{hint}");
     }
-    let program = std::env::current_exe().unwrap_or_default();
+    let program = crate::library::launcher().unwrap_or_default();
     let advice = if shell.status.is_some_and(|status| matches!(status.code(), Some(126 | 127))) {
         format!("Every host needs {} and the libraries that it loads", program.display())
     } else if said.contains("Connection to ") && said.contains("timed out") || why.contains("small packets") {

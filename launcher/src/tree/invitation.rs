@@ -41,7 +41,7 @@ impl Invitation {
             words.extend([host, port.to_string(), password_variable, salt]);
             words.extend(addresses.iter().map(IpAddr::to_string));
         }
-        Ok([std::env::current_exe()?.into()]
+        Ok([crate::library::launcher()?.into()]
             .into_iter()
             .chain(words.into_iter().map(OsString::from))
             .collect())

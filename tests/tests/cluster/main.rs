@@ -1,6 +1,7 @@
 //! Jobs that span test hosts.
 
 mod batch_systems;
+mod doctor;
 mod fortran;
 mod hosts;
 mod job_endings;

@@ -7,7 +7,7 @@ fn outage(command: &str) -> Job {
     Job::new("outage").env("WEFT_TEST_OUTAGE", command)
 }
 
-fn filter(rules: &str) -> String {
+pub fn filter(rules: &str) -> String {
     format!("nft 'table inet test {{ chain input {{ type filter hook input priority 0; {rules}; }}; }}'")
 }
 
