@@ -142,6 +142,10 @@ pub(crate) struct Transit {
     pub mode: Mode,
     /// Bytes yet to be sent or received.
     pub remaining: usize,
+    /// How many of a receive's bytes its sender may now deliver, and how many of a send's its receiver has
+    /// spoken for. A peer that oversteps these could end a request that a flow still uses.
+    pub invited: usize,
+    pub claimed: usize,
     /// Whether the bytes wait for the receiver to ask for them.
     pub offered: bool,
     /// Whether the send follows another with no poll between. Its receiver is then busy already, and

@@ -23,6 +23,13 @@ pub enum Fault {
     Broken(String),
 }
 
+impl Fault {
+    #[cold]
+    pub fn nonsense(peer: Rank) -> Self {
+        Self::Broken(format!("rank {peer} sent a packet that makes no sense; its memory may be corrupted"))
+    }
+}
+
 /// What a path can do. Both of its ends see the same values.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {

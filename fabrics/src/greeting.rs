@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{Fault, Job, Rank};
 
 /// Changes whenever the layout or meaning of anything sent between hosts does.
-const WIRE_VERSION: u32 = 1;
+const WIRE_VERSION: u32 = 2;
 
 /// A value used once, so that a recorded answer is no good later.
 pub type Nonce = [u8; 16];
@@ -126,6 +126,23 @@ mod tests {
     fn job(rank: Rank, secret: u8) -> Job {
         let alarm = Arc::new(Alarm::new().unwrap());
         Job { rank, size: 3, secret: [secret; 32], host: format!("node{rank}"), alarm, named: false }
+    }
+
+    #[test]
+    fn a_damaged_card_is_refused_or_has_the_right_owner() {
+        let (mut random, receiver, mut refused) = (fastrand::Rng::with_seed(1), job(1, 7), 0);
+        let whole = write_card(&job(0, 7), &[[1u32; 5]; 2]);
+        for _ in 0..5000 {
+            let mut card = whole.clone();
+            crate::sim::garble(&mut random, &mut card, usize::MAX);
+            match read_card::<[u32; 5]>(&receiver, 0, &card) {
+                Ok((name, entries)) => {
+                    assert!(name.to_string().starts_with("rank 0 on") && !entries.is_empty())
+                }
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 500);
     }
 
     #[test]

@@ -18,6 +18,9 @@ pub const WINDOW: u32 = 256 << 10;
 /// How much one call reads. It may be less, but is enough to keep a busy link from starving the others.
 const GULP: u64 = 512 << 10;
 
+/// Many times the description of the largest job.
+const LONGEST_MESSAGE: usize = 256 << 20;
+
 /// It never blocks, unless a method's name says so.
 pub struct Link {
     from: File,
@@ -88,7 +91,13 @@ impl Link {
     /// The next message, if all of it has arrived.
     pub fn take<M: BorshDeserialize>(&mut self) -> io::Result<Option<M>> {
         let Some((length, rest)) = self.inbox[self.taken..].split_first_chunk() else { return Ok(None) };
-        let Some(body) = rest.get(..u32::from_le_bytes(*length) as usize) else { return Ok(None) };
+        let claimed = u32::from_le_bytes(*length) as usize;
+        if claimed > LONGEST_MESSAGE {
+            let text =
+                format!("a message of {claimed} bytes is over the limit of {} MiB", LONGEST_MESSAGE >> 20);
+            return Err(io::Error::new(ErrorKind::InvalidData, text));
+        }
+        let Some(body) = rest.get(..claimed) else { return Ok(None) };
         self.taken += length.len() + body.len();
         match &mut self.seal {
             Some(seal) => borsh::from_slice(&seal.open(body)?),
@@ -151,5 +160,43 @@ fn wait(file: BorrowedFd, event: PollFlags, patience: PollTimeout) -> io::Result
             Err(nix::Error::EINTR) => {}
             ready => return Ok(ready?),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weft_fabrics::sim::garble;
+
+    use super::*;
+    use crate::message::{Down, Stream, Up};
+
+    fn holding(bytes: Vec<u8>) -> Link {
+        Link { inbox: bytes, ..Link::over(File::open("/dev/null").unwrap()).unwrap() }
+    }
+
+    #[test]
+    fn damaged_messages_are_refused_or_read_without_a_panic() {
+        let entries = || vec![("key".into(), "value".into()); 2];
+        let frames = [
+            frame(&Up::Output { rank: 3, stream: Stream::Out, bytes: b"text".into() }, None),
+            frame(&Up::Fence { ranks: 2, announced: entries(), others: entries() }, None),
+            frame(&Up::Ended { casualties: vec![1, 2], leftovers: 0 }, None),
+            frame(&Down::Release(entries()), None),
+        ];
+        let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let mut bytes = random.choice(&frames).unwrap().clone();
+            (0..random.u8(1..4)).for_each(|_| garble(&mut random, &mut bytes, usize::MAX));
+            refused += usize::from(
+                holding(bytes.clone()).take::<Up>().is_err() & holding(bytes).take::<Down>().is_err(),
+            );
+        }
+        assert!(refused > 5000);
+    }
+
+    #[test]
+    fn a_message_past_the_limit_is_refused_before_it_has_come() {
+        let error = holding(u32::MAX.to_le_bytes().into()).take::<Up>().unwrap_err();
+        assert!(error.to_string().contains("over the limit of 256 MiB"));
     }
 }

@@ -1,7 +1,7 @@
 //! A type's layout as numbers, from which another process makes a type of bytes that lie the same way.
 
 use crate::form::{Form, Shape};
-use crate::{Basic, Datatype, Recipe};
+use crate::{Basic, Datatype, MAX_NESTING, Recipe};
 
 // A form is its tag and a count. Then come a stride and an item, offsets and an item, or offsets and items.
 const RUN: isize = 0;
@@ -21,7 +21,7 @@ impl Datatype {
     /// The committed type that [`Datatype::describe_layout`] stands for.
     pub fn from_layout(numbers: &[isize]) -> Option<Datatype> {
         let (&[extent, offset], mut rest) = numbers.split_first_chunk()?;
-        let (length, old) = read(&mut rest)?;
+        let (length, old) = read(&mut rest, MAX_NESTING)?;
         let old = Datatype::new(Recipe::HindexedBlock { length, displacements: vec![offset], old }).ok()?;
         Datatype::new(Recipe::Resized { lower_bound: 0, extent, old }).ok().inspect(Datatype::commit)
     }
@@ -48,7 +48,8 @@ fn describe(form: &Form, numbers: &mut Vec<isize>) {
 }
 
 /// Takes one form off the front of `numbers`, as a block length and a type.
-fn read(numbers: &mut &[isize]) -> Option<(usize, Datatype)> {
+fn read(numbers: &mut &[isize], depth_left: usize) -> Option<(usize, Datatype)> {
+    let read = |numbers: &mut &[isize]| read(numbers, depth_left.checked_sub(1)?);
     let (tag, count) = (*numbers.split_off_first()?, *numbers.split_off_first()? as usize);
     let recipe = match tag {
         RUN => return Some((count, Datatype::basic(Basic::Byte).clone())),

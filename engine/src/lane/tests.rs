@@ -1,6 +1,7 @@
 //! Random traffic over the seeded network, checked against a plain model of MPI's ordering rules.
 
 mod failover;
+mod garbled;
 
 use std::collections::HashMap;
 
@@ -63,6 +64,7 @@ struct Run {
     lanes: Vec<Lane>,
     /// In the order started; an operation's place is its serial number.
     operations: Vec<Operation>,
+    is_garbled: bool,
 }
 
 fn matches(wanted: Envelope, message: Envelope) -> bool {
@@ -82,7 +84,7 @@ impl Run {
         let lane = |rank| Lane::with_peers(Peers::with_window(size, window), sim.network(rank));
         let mut lanes = Vec::from_iter((0..size).map(lane));
         lanes.iter_mut().for_each(|lane| lane.protocol.buffer_room = usize::MAX);
-        Self { random, sim, lanes, operations: Vec::new() }
+        Self { random, sim, lanes, operations: Vec::new(), is_garbled: false }
     }
 
     fn memory(&mut self, sizes: &[usize]) -> Memory {
@@ -138,7 +140,7 @@ impl Run {
         let (lane, now) = (&mut self.lanes[rank], self.operations.len());
         self.sim.wait(std::time::Duration::from_millis(1));
         lane.progress();
-        assert!(lane.protocol.fault.is_none(), "{:?}", lane.protocol.fault);
+        assert!(self.is_garbled || lane.protocol.fault.is_none(), "{:?}", lane.protocol.fault);
         for operation in self.operations.iter_mut().filter(|op| op.rank == rank && op.end.is_none()) {
             operation.end = lane.reap(operation.request).map(|status| (status, now));
             if operation.end.is_some() && operation.mode.is_some() {

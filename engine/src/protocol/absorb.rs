@@ -17,12 +17,18 @@ pub const MOST_ABSORBED: usize = 64 << 20;
 
 impl Protocol {
     /// Makes a request that receives a message into the engine's own memory.
-    pub(super) fn hold(&mut self, peer: Rank, envelope: Envelope, len: usize) -> Result<Request> {
+    pub(super) fn hold(
+        &mut self,
+        peer: Rank,
+        envelope: Envelope,
+        len: usize,
+        eager: bool,
+    ) -> Result<Request> {
         let mut spare = Spare::new(len)?;
         // SAFETY: the request owns the spare for as long as its span points there.
         let holder = self.requests.create(State::Receiving, envelope, unsafe { spare.buffer() })?;
         self.requests.extra(holder.index()).spare = Some(spare);
-        self.expect(holder.index(), peer, len);
+        self.expect(holder.index(), peer, len, eager);
         Ok(holder)
     }
 
@@ -44,7 +50,7 @@ impl Protocol {
         {
             let (peer, envelope) = (self.unexpected.get(key).peer, self.unexpected.get(key).envelope);
             // Without memory the sender just goes on waiting.
-            let Ok(holder) = self.hold(peer, envelope, len) else { break };
+            let Ok(holder) = self.hold(peer, envelope, len, false) else { break };
             self.absorbable.pop_first();
             self.absorbed += len + OVERHEAD;
             let arrival = self.unexpected.get(key);

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use weft_fabrics::{Fault, Label, Rank, Sink, Token};
 
 use super::Protocol;
-use super::peer::{Flow, Way};
+use super::peer::{Flow, MOST_CREDIT, Way};
 use super::wire::{self, Announcement, Header, Pull};
 use crate::buffer::View;
 use crate::matching::{Arrival, Body};
@@ -43,7 +43,7 @@ impl Sink for Protocol {
     }
 
     fn landed(&mut self, peer: Rank, label: Label, len: usize) {
-        let counted = self.receiver(peer, label.flow, len).map(|index| self.count_received(index, len));
+        let counted = self.receiver(peer, label.flow, len).map(|index| self.count_delivered(index, len));
         self.require(peer, counted);
     }
 
@@ -108,11 +108,9 @@ impl Protocol {
         self.require(peer, go_on).unwrap_or(false)
     }
 
-    fn require<T>(&mut self, peer: Rank, outcome: Option<T>) -> Option<T> {
+    pub fn require<T>(&mut self, peer: Rank, outcome: Option<T>) -> Option<T> {
         if outcome.is_none() && self.fault.is_none() {
-            let message =
-                format!("rank {peer} sent a packet that makes no sense; its memory may be corrupted");
-            self.fault = Some(Fault::Broken(message));
+            self.fault = Some(Fault::nonsense(peer));
         }
         outcome
     }
@@ -131,7 +129,7 @@ impl Protocol {
             wire::PULL => self.pulled(peer, wire::parse(bytes)?.0)?,
             wire::WRITTEN => {
                 let index = self.receiver(peer, header.request, amount)?;
-                self.count_received(index, amount);
+                self.count_delivered(index, amount);
             }
             wire::TAKEN => {
                 let index = self.answered(peer, header.request(), amount)?;
@@ -143,6 +141,7 @@ impl Protocol {
             }
             wire::CANCEL => self.withdraw(peer, wire::parse(bytes)?.0),
             wire::CANCELLED => {
+                self.requests.find(header.request()).filter(|slot| slot.state == State::Announced)?;
                 let index = self.answered(peer, header.request(), 0)?;
                 self.withdrawn(index);
             }
@@ -159,14 +158,22 @@ impl Protocol {
             if flow == wire::EAGER_FLOW { self.peers.get(peer).inflow? } else { Request::from_bits(flow) };
         let receiving = self.requests.find(request)?.state == State::Receiving;
         let transit = self.requests.transit(request.index());
-        (receiving && transit.peer == peer && transit.remaining >= len).then_some(request.index())
+        (receiving && transit.peer == peer && transit.invited >= len).then_some(request.index())
     }
 
-    /// Notes that a send to `peer`, which still has `len` bytes, has been answered.
+    fn count_delivered(&mut self, index: u32, len: usize) {
+        self.requests.transit(index).invited -= len;
+        self.count_received(index, len);
+    }
+
+    /// Notes that `peer` has answered a send, and spoken for `len` more of its bytes.
     fn answered(&mut self, peer: Rank, send: Request, len: usize) -> Option<u32> {
-        let sending = matches!(self.requests.find(send)?.state, State::Announced | State::Sending);
+        matches!(self.requests.find(send)?.state, State::Announced | State::Sending).then_some(())?;
+        let whole = self.requests.slot(send.index()).span.len;
         let transit = self.requests.transit(send.index());
-        (sending && transit.peer == peer && transit.remaining >= len).then(|| {
+        let unclaimed = if transit.offered { whole - transit.claimed } else { 0 };
+        (transit.peer == peer && unclaimed >= len).then(|| {
+            self.requests.transit(send.index()).claimed += len;
             self.requests.slot(send.index()).state = State::Sending;
             send.index()
         })
@@ -182,7 +189,7 @@ impl Protocol {
             view.unpack(label.offset as usize, &bytes[..bytes.len().min(room)]);
         }
         let finished = self.requests.transit(index).remaining == bytes.len();
-        self.count_received(index, bytes.len());
+        self.count_delivered(index, bytes.len());
         Some(finished)
     }
 
@@ -192,7 +199,10 @@ impl Protocol {
         Announcement { header, envelope, terms }: Announcement,
     ) -> Option<bool> {
         let (len, eager) = (usize::try_from(header.amount).ok()?, terms.has(wire::EAGER));
-        if envelope.source < 0 || envelope.tag < 0 || len > isize::MAX as usize {
+        if envelope.source < 0
+            || envelope.tag < 0
+            || len > if eager { MOST_CREDIT } else { isize::MAX as usize }
+        {
             return None;
         }
         let sender = terms.has(wire::AWAITS_MATCH).then_some(header.request());
@@ -200,14 +210,14 @@ impl Protocol {
             if eager {
                 self.peers.get(peer).inflow = Some(self.requests.handle(index));
                 self.match_eager(index, peer, envelope, len, sender);
-                self.expect(index, peer, len);
+                self.expect(index, peer, len, true);
             } else {
                 self.match_offer(index, peer, envelope, len, sender?, terms.source());
             }
             return Some(true);
         }
         let body = if eager {
-            let holder = self.hold(peer, envelope, len);
+            let holder = self.hold(peer, envelope, len, true);
             let holder = holder.map_err(|error| self.fault = Some(Fault::Broken(error.to_string()))).ok()?;
             self.peers.get(peer).inflow = Some(holder);
             Body::Eager(holder.index())

@@ -86,6 +86,7 @@ impl Protocol {
         range: std::ops::Range<usize>,
         target: Option<Region>,
     ) {
+        self.requests.transit(receive).invited += range.len();
         let pull = Pull {
             header: Header::new(wire::PULL, send, range.start),
             end: range.end as u64,

@@ -10,6 +10,8 @@ use crate::{Envelope, Request};
 
 /// What holding any message costs beyond its bytes.
 pub const OVERHEAD: usize = 192;
+/// No peer has more credit, so no eager message is longer.
+pub const MOST_CREDIT: usize = 16 << 20;
 
 /// A range of a message on its way between two requests.
 #[derive(Clone, Copy)]
@@ -106,7 +108,7 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(size: u32) -> Self {
-        let window = ((32 << 20) / size as usize).clamp(32 << 10, 16 << 20);
+        let window = ((32 << 20) / size as usize).clamp(32 << 10, MOST_CREDIT);
         Self::with_window(size, window)
     }
 

@@ -131,5 +131,5 @@ fn addresses(memory: NonNull<[u8]>) -> Range<usize> {
 }
 
 fn advanced(region: Region, offset: usize) -> Region {
-    Region { address: region.address + offset as u64, ..region }
+    Region { address: region.address.wrapping_add(offset as u64), ..region }
 }

@@ -187,9 +187,10 @@ impl Protocol {
         self.requests.complete(index);
     }
 
-    /// Makes a request wait for `remaining` bytes from `peer`.
-    pub(super) fn expect(&mut self, index: u32, peer: Rank, remaining: usize) {
-        *self.requests.transit(index) = Transit { peer, remaining, ..Transit::default() };
+    /// Makes a request wait for `remaining` bytes from `peer`, which come unasked if they are `eager`.
+    pub(super) fn expect(&mut self, index: u32, peer: Rank, remaining: usize, eager: bool) {
+        let invited = if eager { remaining } else { 0 };
+        *self.requests.transit(index) = Transit { peer, remaining, invited, ..Transit::default() };
         self.requests.slot(index).state = State::Receiving;
         self.count_received(index, 0);
     }
@@ -225,7 +226,7 @@ impl Protocol {
         if wanted > 0 {
             self.peers.reply(peer, Reply::Accept { receive, send, source });
         }
-        self.expect(receive, peer, wanted);
+        self.expect(receive, peer, wanted, false);
     }
 
     /// Tells a send that it is matched, and that `unwanted` of its bytes need not come.

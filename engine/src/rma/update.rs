@@ -38,9 +38,20 @@ impl Update {
         [self.operation.map_or(u8::MAX, |operation| operation as u8), self.element as u8]
     }
 
-    pub fn from_bytes([operation, element]: [u8; 2]) -> Self {
-        let operation = Predefined::ALL.get(usize::from(operation)).copied();
-        Self { operation, element: Basic::ALL[usize::from(element)] }
+    /// `None` unless an origin could have asked for this on `len` bytes.
+    #[inline(always)]
+    pub fn from_bytes([operation, element]: [u8; 2], len: usize) -> Option<Self> {
+        let (operation, element) =
+            (Predefined::ALL.get(usize::from(operation)).copied(), *Basic::ALL.get(usize::from(element))?);
+        let is_sound = match operation {
+            None => compares(element) && len == element.size(),
+            Some(operation) if only_copies(operation) => true,
+            Some(operation) => {
+                weft_reduce::kernel(operation, element).is_some()
+                    && (len == element.size() || len.is_multiple_of(element.size()))
+            }
+        };
+        is_sound.then_some(Self { operation, element })
     }
 
     #[inline(always)]

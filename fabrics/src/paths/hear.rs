@@ -118,8 +118,7 @@ impl<S: Sink + ?Sized> Ear<'_, S> {
             _ => self.whole(rank, bytes),
         };
         if !sound {
-            let text = format!("rank {rank} sent a packet that makes no sense; its memory may be corrupted");
-            self.fault.get_or_insert(Fault::Broken(text));
+            self.fault.get_or_insert(Fault::nonsense(rank));
         }
         self.review(rank);
     }
@@ -164,7 +163,7 @@ impl<S: Sink + ?Sized> Ear<'_, S> {
     fn obey(&mut self, rank: Rank, note: Note) -> bool {
         let peer = self.peers.stir(rank);
         if let Note::Ack(position) | Note::Park(position) | Note::Parked(position) = note {
-            if position > peer.journal.end() {
+            if !peer.journal.can_end_at(position) {
                 return false;
             }
             if position > peer.journal.start() {

@@ -174,6 +174,18 @@ impl Journal {
         }
     }
 
+    /// Whether the peer can have taken just what comes before `position`, and no part of a packet.
+    pub fn can_end_at(&self, position: u64) -> bool {
+        let mut at = self.start;
+        while at < position.min(self.end()) {
+            at += match self.record(at) {
+                Record::Packet(packet) => span(packet.len()) as u64,
+                Record::Piece(_, bytes) => (bytes.len() as u64).min(position - at),
+            };
+        }
+        position <= self.start || at == position
+    }
+
     /// What begins at `position`, which is before the end.
     pub fn record(&self, position: u64) -> Record<'_> {
         let ended = self.streams.partition_point(|stream| stream.position + stream.len as u64 <= position);

@@ -221,14 +221,26 @@ impl State {
         moved
     }
 
-    fn copy(&mut self, fabric: usize, &Copy { from, to, transfer: Transfer { offset, len, .. } }: &Copy) {
+    fn copy(&mut self, fabric: usize, &Copy { from, to, transfer }: &Copy) {
+        let Transfer { offset, len, local, .. } = transfer;
         for (region, needed) in [(from, Access::Source), (to, Access::Target)] {
-            let &(owner, access, ref room) =
-                self.exposed.get(&region.key).expect("a transfer uses concealed memory");
-            assert_eq!(owner, fabric, "a transfer uses another fabric's key");
-            let start = region.address as usize + offset;
-            let is_inside = room.start <= start && start + len <= room.end;
-            assert!(access == needed && is_inside, "a transfer oversteps its region");
+            let start = (region.address as usize).saturating_add(offset);
+            let problem = match self.exposed.get(&region.key) {
+                None => "uses concealed memory",
+                Some(&(owner, ..)) if owner != fabric => "uses another fabric's key",
+                Some((_, access, room))
+                    if *access != needed || start < room.start || start.saturating_add(len) > room.end =>
+                {
+                    "oversteps its region"
+                }
+                Some(_) => continue,
+            };
+            // An adapter guards the far end, whose region a garbled packet may have named.
+            assert!(
+                self.garbling > 0 && (region.address, region.key) != (local.address, local.key),
+                "a transfer {problem}"
+            );
+            return;
         }
         // SAFETY: both regions are exposed, in this process, and cover the range.
         unsafe { copy_within_process(from, to, offset, len) };

@@ -106,7 +106,14 @@ impl Fabric for Endpoint {
     fn commit(&mut self, peer: Rank, len: usize, _more: bool) {
         let mut state = self.sim.state();
         let id = self.admit(&mut state, peer, Some(len).filter(|&len| len >= PACKET_HEADER));
-        self.enqueue(&mut state, id, Item::Packet(bytemuck::cast_slice(&self.slot)[..len].to_vec()));
+        let mut packet = bytemuck::cast_slice(&self.slot)[..len].to_vec();
+        if state.garbling > 0 && state.random.u8(..100) < state.garbling {
+            if state.random.u8(..3) == 0 {
+                self.enqueue(&mut state, id, Item::Packet(packet.clone()));
+            }
+            super::garble(&mut state.random, &mut packet, 64);
+        }
+        self.enqueue(&mut state, id, Item::Packet(packet));
     }
 
     unsafe fn stream(&mut self, peer: Rank, label: Label, data: NonNull<[u8]>, token: Token) -> Post {

@@ -3,6 +3,7 @@
 
 mod connection;
 mod endpoint;
+mod garble;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use self::connection::Connection;
 use self::endpoint::Endpoint;
+pub use self::garble::garble;
 use crate::paths::{Paths, World};
 use crate::{Access, Fabric, Fault, Footprint, Grain, Limits, Network, Rank, Token};
 
@@ -109,6 +111,8 @@ struct State {
     /// Each region's fabric, access and addresses.
     exposed: BTreeMap<u64, (usize, Access, std::ops::Range<usize>)>,
     keys: u64,
+    /// The chance, out of 100, that a packet is damaged or sent twice.
+    garbling: u8,
     now: Duration,
     warnings: Vec<String>,
 }
@@ -139,6 +143,7 @@ impl Sim {
             outages: BTreeMap::new(),
             exposed: BTreeMap::new(),
             keys: 0,
+            garbling: 0,
             now: Duration::ZERO,
             warnings: Vec::new(),
         })))
@@ -182,6 +187,11 @@ impl Sim {
     /// The clock stands still but for this.
     pub fn wait(&self, time: Duration) {
         self.state().now += time;
+    }
+
+    /// From now on, damages or repeats packets with a chance out of 100, as a peer gone wrong might.
+    pub fn garble(&self, chance: u8) {
+        self.state().garbling = chance;
     }
 
     /// Makes the next poll of `rank`'s first fabric fail.

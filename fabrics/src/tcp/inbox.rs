@@ -129,3 +129,53 @@ fn receive_across(socket: BorrowedFd, first: NonNull<[u8]>, second: &mut [u8]) -
     let len = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, 0) };
     len.try_into().map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sim::garble;
+
+    #[derive(Default)]
+    struct Count(usize);
+
+    impl Sink for Count {
+        fn packet(&mut self, _peer: Rank, bytes: &[u8]) -> bool {
+            self.0 += bytes.len();
+            true
+        }
+
+        fn piece(&mut self, _peer: Rank, _label: Label, bytes: &[u8]) {
+            self.0 += bytes.len();
+        }
+
+        fn landing(&mut self, _peer: Rank, _label: Label) -> Option<NonNull<[u8]>> {
+            None
+        }
+
+        fn landed(&mut self, _peer: Rank, _label: Label, len: usize) {
+            self.0 += len;
+        }
+
+        fn completed(&mut self, _token: crate::Token) {}
+    }
+
+    #[test]
+    fn damaged_frames_are_refused_or_stay_within_what_came() {
+        let stream = frame::stream_header(Label { flow: 1, offset: 8 }, 16);
+        let words =
+            [&[frame::packet_header(13), 1, 2][..], &stream, &[3, 4, frame::packet_header(0)]].concat();
+        let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let (mut bytes, mut inbox, mut count) =
+                (bytemuck::cast_slice(&words).to_vec(), Inbox::default(), Count::default());
+            garble(&mut random, &mut bytes, usize::MAX);
+            let mut feed =
+                |piece: &[u8]| inbox.deliver(&[&inbox.partial, piece].concat(), 0, &mut count).is_ok();
+            match bytes.chunks(random.usize(1..80)).all(&mut feed) {
+                true => assert!(count.0 + inbox.partial.len() <= bytes.len()),
+                false => refused += 1,
+            }
+        }
+        assert!(refused > 1000);
+    }
+}

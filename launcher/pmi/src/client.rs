@@ -292,4 +292,48 @@ mod tests {
         assert!(matches!(client.put(&"k".repeat(32), b""), Err(Error::Key(_))));
         assert!(matches!(client.fence(), Err(Error::Lost(_))));
     }
+
+    fn second(body: &str) -> String {
+        format!("{:<6}{body}", body.len())
+    }
+
+    /// Starts, stores a value and reads it back, from a launcher that has said all of `answers` already.
+    fn converse(answers: &[u8]) -> Result<Vec<u8>, Error> {
+        let (ours, mut theirs) = UnixStream::pair()?;
+        theirs.write_all(answers)?;
+        theirs.shutdown(std::net::Shutdown::Write)?;
+        let mut client = Client::over(Connection::new(ours.into()), 0, 1, false)?;
+        client.put("key", b"!")?;
+        client.fence()?;
+        client.get("key")
+    }
+
+    #[test]
+    fn damaged_answers_are_errors_or_are_understood() {
+        let first = "cmd=response_to_init pmi_version=1 rc=0\ncmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024\n\
+                     cmd=my_kvsname kvsname=job\ncmd=put_result rc=0\ncmd=barrier_out\ncmd=get_result rc=0 value=z21\n";
+        let bodies = [
+            "cmd=fullinit-response;appnum=0;rc=0;",
+            "cmd=job-getid-response;jobid=job;",
+            "cmd=kvs-put-response;rc=0;",
+            "cmd=kvs-fence-response;",
+            "cmd=kvs-get-response;found=FALSE;",
+            "cmd=kvs-get-response;found=TRUE;value=z21;",
+        ];
+        let second = format!("cmd=response_to_init pmi_version=2 rc=0\n{}", bodies.map(second).concat());
+        let mut random = fastrand::Rng::with_seed(1);
+        for whole in [first, &second] {
+            assert_eq!(converse(whole.as_bytes()).unwrap(), b"!");
+            let damaged = |_| {
+                let (mut answers, at) = (whole.as_bytes().to_vec(), random.usize(..whole.len()));
+                let pieces: [&[u8]; 9] = [b"", b"0", b"-1", b"999999", b"=", b";", b" ", b"\n", b"\xff"];
+                answers.splice(
+                    at..whole.len().min(at + random.usize(..4)),
+                    random.choice(pieces).unwrap().to_vec(),
+                );
+                converse(&answers)
+            };
+            assert!((0..3000).map(damaged).filter(Result::is_err).count() > 1000);
+        }
+    }
 }

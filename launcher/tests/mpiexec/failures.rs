@@ -96,3 +96,25 @@ fn statuses_arrive_even_if_the_parent_ignores_its_children() {
     job.args(["--ignore-signal=CHLD", MPIEXEC, "-bind-to", "none", "sh", "-c", "exit 6"]);
     Outcome::of(&mut job).reports(6, &["status 6"]);
 }
+
+#[test]
+fn a_rank_that_speaks_nonsense_ends_the_job_with_one_line() {
+    let commands = "init get_maxes put get barrier_in finalize abort weft_warn weft_service spawn";
+    let words = "pmi_version=1 pmi_version= key=a key=PMI_process_mapping value=b exitcode=x exitcode=99999999999 \
+                 topic=zz text=00 weft_report=0 part=00 part=01ffffffff part=0200000000 more=1 = cmd= é";
+    let [commands, words] = [commands, words].map(|all| Vec::from_iter(all.split_whitespace()));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20 {
+        let mut script = String::from("init; trap '' PIPE; {");
+        for _ in 0..6 {
+            let some = Vec::from_iter((0..random.usize(..4)).map(|_| *random.choice(&words).unwrap()));
+            script += &format!(" tell {} {};", random.choice(&commands).unwrap(), some.join(" "));
+        }
+        let outcome = run("-n 1", &format!("{script} tell nonsense; }} 2>/dev/null; exec sleep 100"));
+        let own = outcome.errors.lines().filter(|line| line.starts_with("mpiexec: rank 0")).count();
+        assert!(
+            outcome.status == Some(1) && own == 1 && !outcome.errors.contains("panicked"),
+            "{script}: {outcome:?}"
+        );
+    }
+}

@@ -144,7 +144,7 @@ impl Session<'_> {
     fn copy(&mut self, work: Work, data: &Buffer, offset: isize) -> Option<()> {
         let (peer, origin, writes) = (self.link.peer, &mut self.link.origin, matches!(work, Work::Put));
         let window = origin.direct.regions?[usize::from(writes)];
-        let remote = Region { address: window.address + offset as u64, ..window };
+        let remote = Region { address: window.address.wrapping_add(offset as u64), ..window };
         let memory: NonNull<[u8]> = data.view().whole()?;
         let (fabric, key) = (self.lane.network.fabric(peer), self.posts.vacant_key());
         // SAFETY: the buffer lasts until the operation is complete, and is concealed before that.

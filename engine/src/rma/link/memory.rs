@@ -22,14 +22,14 @@ impl Memory {
     #[inline(always)]
     pub fn find(&self, offset: isize, span: Range<isize>) -> Option<*mut u8> {
         let start = usize::try_from(offset.checked_add(span.start)?).ok()?;
-        let end = start + span.len();
+        let end = start.checked_add(span.len())?;
         match self {
             Self::Fixed { base, len } => (end <= *len).then(|| base.wrapping_offset(offset)),
             // Scattered data may lie in several regions, so only its two ends can be checked.
             Self::Attached(regions) => {
                 let end_of = |byte| regions.range(..=byte).next_back().map_or(0, |(start, len)| start + len);
                 let first_end = end_of(start);
-                let open = first_end >= end || first_end > start && end_of(end - 1) >= end;
+                let open = first_end >= end || first_end > start && end_of(end.saturating_sub(1)) >= end;
                 open.then(|| std::ptr::with_exposed_provenance_mut(offset as usize))
             }
         }

@@ -8,6 +8,8 @@ mod direct;
 mod memory;
 mod origin;
 mod serve;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::HashMap;
@@ -205,6 +207,12 @@ impl Windows {
 }
 
 impl Session<'_> {
+    /// Ends the job for a record that no peer in its right mind sends.
+    #[cold]
+    fn reject<T>(&mut self) -> Option<T> {
+        self.lane.protocol.require(self.link.peer, None)
+    }
+
     /// Sends as much of the orders or of the answers as the fabric takes. Returns whether any went.
     #[inline]
     fn transmit(&mut self, kind: i32, more: bool) -> bool {

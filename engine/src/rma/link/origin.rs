@@ -30,6 +30,8 @@ pub struct Pace {
 
 const NEAR: Pace = Pace { short: 2 << 10, batch: 8 << 10, stretch: 128 << 10 };
 const FAR: Pace = Pace { short: 16 << 10, batch: 56 << 10, stretch: 512 << 10 };
+/// The longest access whose bytes go in a stream.
+pub const LONGEST_IN_STREAM: usize = FAR.batch;
 
 #[derive(Clone, Copy)]
 pub enum Work {
@@ -324,15 +326,16 @@ impl Session<'_> {
         let mut rest = origin.answers.unread();
         let record: Record = wire::take(&mut rest)?;
         let mut used = size_of::<Record>();
-        if record.verb() == Verb::Refusal {
+        if record.verb() == Some(Verb::Refusal) {
             self.home.failure.get_or_insert_with(|| {
                 refusal(self.link.member, &format!("{} bytes at {:#x}", record.len, record.offset))
             });
         } else {
             let payload = rest.get(..record.len as usize)?;
-            match origin.expected.pop_front().expect("an answer follows an order") {
-                Expected::Bytes(buffer) => buffer.unpack(0, payload),
-                Expected::Regions => origin.direct.learn(payload),
+            match origin.expected.pop_front() {
+                Some(Expected::Bytes(buffer)) if payload.len() <= buffer.len() => buffer.unpack(0, payload),
+                Some(Expected::Regions) => origin.direct.learn(payload),
+                _ => return self.reject(),
             }
             origin.answered += 1;
             used += payload.len();

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use weft_datatype::Datatype;
 use weft_fabrics::{Access, Fault, Region};
 
-use super::origin::LAYOUTS;
+use super::origin::{LAYOUTS, LONGEST_IN_STREAM};
 use super::wire::{self, Record, Slice, Stream, Verb};
 use super::{GET_TAG, Memory, PUT_TAG, Session};
 use crate::protocol::wire::ANSWERS;
@@ -73,16 +73,23 @@ impl Session<'_> {
     fn obey<'a>(&mut self, mut rest: &'a [u8]) -> Option<&'a [u8]> {
         let record: Record = wire::take(&mut rest)?;
         let (guest, control, verb) = (&mut self.link.guest, self.home.control, record.verb());
+        let Some(verb) = verb else { return self.reject() };
         match verb {
             Verb::Put | Verb::Get | Verb::PutLong | Verb::GetLong | Verb::Update | Verb::Fetch => {
-                return self.access(record, rest);
+                return self.access(verb, record, rest);
             }
             Verb::Define => {
-                let words =
-                    rest.split_off(..record.offset as usize)?.chunks(8).map(bytemuck::pod_read_unaligned);
-                guest.layouts[usize::from(record.layout) - 1] = Datatype::from_layout(&Vec::from_iter(words));
+                let words = rest
+                    .split_off(..record.offset as usize)?
+                    .chunks_exact(8)
+                    .map(bytemuck::pod_read_unaligned);
+                let Some(place) = guest.layouts.get_mut(usize::from(record.layout).wrapping_sub(1)) else {
+                    return self.reject();
+                };
+                *place = Datatype::from_layout(&Vec::from_iter(words));
             }
-            Verb::Expose => self.expose(),
+            Verb::Expose if guest.exposed.is_empty() => self.expose(),
+            Verb::Expose => return self.reject(),
             _ if !guest.transfers.is_empty() => return None,
             Verb::Confirm => guest.answer(&Buffer::EMPTY),
             Verb::LockShared | Verb::LockExclusive => {
@@ -105,21 +112,23 @@ impl Session<'_> {
                 guest.posts_used = guest.posts_used.wrapping_add(1);
             }
             Verb::Complete => control.complete(),
-            Verb::Answer | Verb::Refusal => unreachable!("answers have their own stream"),
+            Verb::Answer | Verb::Refusal => return self.reject(),
         }
         Some(rest)
     }
 
     #[inline(always)]
-    fn access<'a>(&mut self, record: Record, mut rest: &'a [u8]) -> Option<&'a [u8]> {
-        let (verb, len, update) = (record.verb(), record.len as usize, Update::from_bytes(record.update));
+    fn access<'a>(&mut self, verb: Verb, record: Record, mut rest: &'a [u8]) -> Option<&'a [u8]> {
+        let len = record.len as usize;
+        let update = match verb {
+            Verb::PutLong | Verb::GetLong => None,
+            _ if len > LONGEST_IN_STREAM => return self.reject(),
+            Verb::Put | Verb::Get => None,
+            _ => Some(Update::from_bytes(record.update, len).or_else(|| self.reject())?),
+        };
         let slice = if record.layout == 0 { None } else { Some(wire::take::<Slice>(&mut rest)?) };
         let payload = rest.split_off(
-            ..match verb {
-                Verb::Put => len,
-                Verb::Update | Verb::Fetch => update.operand_len(len),
-                _ => 0,
-            },
+            ..update.map_or(if verb == Verb::Put { len } else { 0 }, |update| update.operand_len(len)),
         )?;
         let memory = self.find(record, slice);
         let guest = &mut self.link.guest;
@@ -132,10 +141,10 @@ impl Session<'_> {
             }
             Buffer::EMPTY
         });
-        match verb {
-            Verb::Put => memory.unpack(0, &payload[..memory.len()]),
-            Verb::Get => guest.answer(&memory),
-            Verb::Update | Verb::Fetch => self.home.control.exclusively(|| {
+        match (verb, update) {
+            (Verb::Put, _) => memory.unpack(0, &payload[..memory.len()]),
+            (Verb::Get, _) => guest.answer(&memory),
+            (_, Some(update)) => self.home.control.exclusively(|| {
                 if verb == Verb::Fetch {
                     guest.answer(&memory);
                 }
@@ -160,10 +169,11 @@ impl Session<'_> {
                 .find(offset, 0..len as isize)
                 .map(|base| unsafe { Buffer::bytes(base, len) });
         };
-        let layout = self.link.guest.layouts[usize::from(record.layout) - 1].as_ref()?;
+        let layout = self.link.guest.layouts.get(usize::from(record.layout) - 1)?.as_ref()?;
         let base = self.home.memory.find(offset, layout.span(count as usize).ok()?)?;
         // SAFETY: as above.
-        Some(unsafe { Buffer::typed(base, count as usize, layout) }.ok()?.slice(start as usize, len))
+        let whole = unsafe { Buffer::typed(base, count as usize, layout) }.ok()?;
+        (start as usize <= whole.len().checked_sub(len)?).then(|| whole.slice(start as usize, len))
     }
 
     #[inline(never)]

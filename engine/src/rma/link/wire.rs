@@ -64,8 +64,8 @@ impl Record {
     }
 
     #[inline(always)]
-    pub fn verb(&self) -> Verb {
-        Verb::from_integer(self.verb).expect("peers run the same version")
+    pub fn verb(&self) -> Option<Verb> {
+        Verb::from_integer(self.verb)
     }
 }
 
