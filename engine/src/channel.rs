@@ -94,7 +94,7 @@ impl Channel {
 
     /// Sends a short standard-mode message if nothing needs checking twice, queueing or waiting for.
     /// Otherwise does nothing and returns `false`. With `TINY`, it sends only what fits in one cache line
-    /// of a node peer's, which takes far less code.
+    /// with its envelope, which takes far less code.
     #[inline(always)]
     pub fn send_now<const TINY: bool>(&self, buffer: &Buffer, dest: i32, tag: i32) -> bool {
         if TINY && buffer.len() > TINY_MESSAGE {

@@ -51,11 +51,13 @@ pub struct Grain {
     pub piece: usize,
     /// The shortest mean run of a scattered buffer that is better moved in place than packed.
     pub run: usize,
+    /// Whether a sender can write its pieces. If not, the receiver reads them.
+    pub writes: bool,
 }
 
 impl Grain {
     /// What suits an RDMA adapter.
-    pub const RDMA: Self = Self { piece: 2 << 20, run: 4 << 10 };
+    pub const RDMA: Self = Self { piece: 2 << 20, run: 4 << 10, writes: true };
 }
 
 /// How a post ended.
@@ -208,9 +210,28 @@ pub trait Fabric: Send {
     /// should that one answer retry, the packet still leaves by the next poll or within 1 ms.
     fn commit(&mut self, peer: Rank, len: usize, more: bool);
 
+    /// Whether the bytes just committed can still be read, until the next call on this fabric.
+    fn leaves_slots_intact(&self) -> bool {
+        false
+    }
+
     /// Reserves, fills and commits in one call. Returns `false` to retry.
+    #[inline(never)]
     fn send_copy(&mut self, peer: Rank, packet: &[u8], more: bool) -> bool {
-        send_through_slot(self, peer, packet, more)
+        let Some(slot) = self.reserve(peer, packet.len()) else { return false };
+        // SAFETY: the fabric lends as many bytes as were asked for.
+        unsafe { slot.as_ptr().copy_from_nonoverlapping(packet.as_ptr(), packet.len()) };
+        self.commit(peer, packet.len(), more);
+        true
+    }
+
+    /// [`Fabric::send_copy`], for a packet that the fabric may frame where it lies.
+    ///
+    /// # Safety
+    /// `packet` is aligned to 8. Its padding to a multiple of 8, and the word after, are the fabric's during the call.
+    unsafe fn send_in_place(&mut self, peer: Rank, packet: NonNull<[u8]>, more: bool) -> bool {
+        // SAFETY: the caller lends the packet.
+        self.send_copy(peer, unsafe { packet.as_ref() }, more)
     }
 
     /// Sends `data` straight from the caller's memory, in order with packets.
@@ -273,19 +294,4 @@ pub trait Fabric: Send {
     /// Steps towards closing, between polls, until it returns `true`: all that was posted has reached its
     /// peer. Every rank is past its last receive or about to be, so a peer that leaves is no fault.
     fn close(&mut self) -> bool;
-}
-
-/// What [`Fabric::send_copy`] does where a fabric has no shorter way.
-#[inline(never)]
-pub(crate) fn send_through_slot(
-    fabric: &mut (impl Fabric + ?Sized),
-    peer: Rank,
-    packet: &[u8],
-    more: bool,
-) -> bool {
-    let Some(slot) = fabric.reserve(peer, packet.len()) else { return false };
-    // SAFETY: the fabric lends as many bytes as were asked for.
-    unsafe { slot.as_ptr().copy_from_nonoverlapping(packet.as_ptr(), packet.len()) };
-    fabric.commit(peer, packet.len(), more);
-    true
 }

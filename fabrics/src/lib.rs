@@ -36,4 +36,3 @@ pub use job::{Job, Secret};
 pub use lanes::{Lanes, MOST_LANES};
 pub use network::Network;
 pub use open::{Directory, Opened, new_secret, open, survey};
-pub use shm::relax;

@@ -132,10 +132,16 @@ impl Network {
     }
 
     /// Like [`Network::send`], but only to a node peer, and for at most [`crate::shm::TINY_PACKET`] bytes.
-    /// `fill` may still decline.
     #[inline(always)]
-    pub fn send_tiny(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>) -> bool) -> bool {
+    pub fn send_tiny(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>)) -> bool {
         self.shm.as_mut().is_some_and(|shm| shm.send_tiny(peer, len, fill))
+    }
+
+    /// Like [`Network::send`], but only over a network fabric, and with no effort to make room.
+    #[inline(always)]
+    pub fn send_off_node(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>)) -> bool {
+        let Some(paths) = &mut self.paths else { return false };
+        paths.send_now(peer, len, fill)
     }
 
     #[inline(never)]
@@ -212,10 +218,37 @@ impl Network {
             && self.bridges.is_empty()
     }
 
-    /// Whether `peer` can map `memory`, and so copy from it in one step.
+    /// The path's `limits` as they bear on one message, which lies in `memory` if it is one run.
     #[inline]
-    pub fn can_map(&self, peer: Rank, memory: NonNull<[u8]>) -> bool {
-        self.shm.as_ref().is_some_and(|shm| shm.is_linked(peer)) && crate::shm::heap::locate(memory).is_some()
+    pub fn limits_for(
+        &self,
+        peer: Rank,
+        limits: Limits,
+        memory: Option<NonNull<[u8]>>,
+        in_burst: bool,
+    ) -> Limits {
+        let can_map = |memory| self.is_on_node(peer) && crate::shm::heap::locate(memory).is_some();
+        match memory {
+            // The peer copies it in one step, which beats copying it twice at once.
+            Some(memory) if memory.len() > limits.slice && can_map(memory) => Limits { eager: 0, ..limits },
+            // Within a burst, the two ends are both busy without any cutting.
+            _ if in_burst => Limits { slice: limits.packet, ..limits },
+            _ => limits,
+        }
+    }
+
+    /// Whether packets to a connected peer go through shared memory.
+    #[inline(always)]
+    pub fn is_on_node(&self, peer: Rank) -> bool {
+        self.shm.as_ref().is_some_and(|shm| shm.is_linked(peer))
+    }
+
+    /// Waits between two polls that found nothing. A poll of a network takes long enough by itself.
+    #[inline(always)]
+    pub fn relax(&self, polls: u32) {
+        if self.paths.is_none() {
+            crate::shm::relax(polls);
+        }
     }
 
     /// Whether the next long packet to `peer` will be written to memory that another core read last.

@@ -60,10 +60,15 @@ impl Parcel {
         self.len += WORD + padded(len);
     }
 
+    #[inline(always)]
+    pub fn sealed_len(&self) -> usize {
+        self.len + size_of::<Trailer>()
+    }
+
     /// Ends the parcel, and returns its length.
     #[inline(always)]
     pub fn seal(self, window: &mut Window, kind: u8) -> usize {
-        let len = self.len + size_of::<Trailer>();
+        let len = self.sealed_len();
         let trailer = window.trailer(len, self.first, kind);
         // SAFETY: there is always room for the trailer.
         unsafe { self.start.add(self.len).cast().write(trailer) };
@@ -117,14 +122,6 @@ impl Window {
     #[inline(always)]
     pub fn has_credit(&self) -> bool {
         self.credits > 0
-    }
-
-    /// The end of a parcel whose one packet lies elsewhere. Returns a word for its padding, its trailer, and
-    /// its length.
-    #[inline(always)]
-    pub fn tail_for(&mut self, packet: usize, kind: u8) -> ([u64; 2], usize) {
-        let len = padded(packet) + size_of::<Trailer>();
-        ([0, bytemuck::cast(self.trailer(len, packet, kind))], len)
     }
 
     #[inline(always)]
@@ -191,10 +188,10 @@ impl Pace {
         self.sends <= Self::FREE_SENDS
     }
 
-    /// As [`Pace::is_early`], but counts only a send that is.
+    /// As [`Pace::is_early`], but counts nothing.
     #[inline(always)]
-    pub fn count_if_early(&mut self, polls: u32) -> bool {
-        (self.polls != polls || self.sends < Self::FREE_SENDS) && self.is_early(polls)
+    pub fn would_be_early(&self, polls: u32) -> bool {
+        self.polls != polls || self.sends < Self::FREE_SENDS
     }
 
     /// Calls `post`, or returns `false` if the packet is better held.

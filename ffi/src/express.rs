@@ -17,7 +17,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use weft::{Buffer, Comm, Loan, Request};
 
-/// With `TINY`, messages are limited to what fits in one cache line of a node peer's, and call no function.
+/// With `TINY`, messages are limited to what fits in one cache line, and a node peer's call no function.
 pub struct Express<A, const TINY: bool>(PhantomData<A>);
 
 #[inline(always)]

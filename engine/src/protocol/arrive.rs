@@ -127,6 +127,7 @@ impl Protocol {
             }
             wire::ANNOUNCE => return self.announced(peer, wire::parse(bytes)?.0),
             wire::PULL => self.pulled(peer, wire::parse(bytes)?.0)?,
+            wire::FETCH => self.fetch(peer, wire::parse(bytes)?.0)?,
             wire::WRITTEN => {
                 let index = self.receiver(peer, header.request, amount)?;
                 self.count_delivered(index, amount);
@@ -232,18 +233,29 @@ impl Protocol {
     }
 
     fn pulled(&mut self, peer: Rank, pull: Pull) -> Option<()> {
-        let (offset, end) = (usize::try_from(pull.header.amount).ok()?, usize::try_from(pull.end).ok()?);
-        let local = self.answered(peer, pull.header.request(), end.checked_sub(offset)?)?;
-        if offset == end || end > self.requests.slot(local).span.len {
-            return None;
-        }
+        let range = pull.range()?;
+        let local = self.answered(peer, pull.header.request(), range.len())?;
         let exposed = self.requests.transit(local).region.is_some();
         let way = match pull.terms.region() {
             Some(remote) if exposed => Way::Write(remote),
-            Some(remote) => Way::Gather { remote, from: offset },
+            Some(remote) => Way::Gather { remote, from: range.start },
+            None if pull.terms.has(wire::IN_PIECES) => Way::Lend,
             None => Way::Packets,
         };
-        let flow = Flow { way, local, remote: u32::try_from(pull.receive).ok()?, offset, end };
+        self.queue_flow(peer, way, local, pull)
+    }
+
+    fn fetch(&mut self, peer: Rank, pull: Pull) -> Option<()> {
+        let range = pull.range()?;
+        let local = self.receiver(peer, pull.header.request, range.len())?;
+        self.requests.transit(local).invited -= range.len();
+        self.queue_flow(peer, Way::Scatter { remote: pull.terms.region()?, from: range.start }, local, pull)
+    }
+
+    fn queue_flow(&mut self, peer: Rank, way: Way, local: u32, pull: Pull) -> Option<()> {
+        let range = pull.range().filter(|range| range.end <= self.requests.slot(local).span.len)?;
+        let flow =
+            Flow { way, local, remote: pull.asker.try_into().ok()?, offset: range.start, end: range.end };
         self.peers.engage(peer).flows.push_back(flow);
         Some(())
     }

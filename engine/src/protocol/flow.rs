@@ -39,15 +39,20 @@ impl Protocol {
         let len = view.span.len;
         let fabric = network.fabric(rank);
         let by_runs = match source {
-            Source::WritesPieces => Some(Way::Invite),
+            Source::InPieces => Some(Way::Invite),
             Source::Exposed(remote) if view.whole().is_none() => Some(Way::Scatter { remote, from: 0 }),
             _ => None,
         };
         if let Some(way) = by_runs
-            && fabric.grain(rank).is_some_and(|grain| pieces::suits(view, grain))
+            && let Some(grain) = fabric.grain(rank).filter(|&grain| pieces::suits(view, grain))
         {
             let flow = Flow { way, local: receive, remote: send.to_bits(), offset: 0, end: len };
-            return self.peers.get(rank).flows.push_back(flow);
+            return match way {
+                Way::Invite if !grain.writes => {
+                    self.ask(rank, wire::PULL, flow, Terms::new(wire::IN_PIECES, None))
+                }
+                _ => self.peers.get(rank).flows.push_back(flow),
+            };
         }
         let mut direct = None;
         if let (Source::Exposed(source), Some(memory)) = (source, view.whole())
@@ -86,12 +91,29 @@ impl Protocol {
         range: std::ops::Range<usize>,
         target: Option<Region>,
     ) {
-        self.requests.transit(receive).invited += range.len();
+        let flow = Flow {
+            way: Way::Packets,
+            local: receive,
+            remote: send.to_bits(),
+            offset: range.start,
+            end: range.end,
+        };
+        self.ask(rank, wire::PULL, flow, Terms::new(0, target));
+    }
+
+    /// Asks the peer's request to move the bytes of a flow.
+    pub(super) fn ask(&mut self, rank: Rank, kind: wire::Kind, flow: Flow, terms: Terms) {
+        let (transit, len) = (self.requests.transit(flow.local), flow.end - flow.offset);
+        match kind {
+            // The receiver speaks for them again, once it has read them or has failed to.
+            wire::FETCH => transit.claimed -= len,
+            _ => transit.invited += len,
+        }
         let pull = Pull {
-            header: Header::new(wire::PULL, send, range.start),
-            end: range.end as u64,
-            receive: self.requests.handle(receive).to_bits().into(),
-            terms: Terms::new(0, target),
+            header: Header::new(kind, Request::from_bits(flow.remote), flow.offset),
+            end: flow.end as u64,
+            asker: self.requests.handle(flow.local).to_bits().into(),
+            terms,
         };
         self.peers.reply(rank, Reply::Pull(pull));
     }
@@ -105,7 +127,7 @@ impl Protocol {
             let moved = match flow.way {
                 Way::Packets => self.post_packets(network, rank, limits, &mut flow, budget),
                 Way::Read(remote) | Way::Write(remote) => self.post_direct(network, rank, &mut flow, remote),
-                Way::Gather { .. } | Way::Scatter { .. } | Way::Invite => {
+                Way::Gather { .. } | Way::Scatter { .. } | Way::Invite | Way::Lend => {
                     self.post_piece(network, rank, &mut flow)
                 }
             };
@@ -213,7 +235,7 @@ impl Protocol {
                 self.peers.reply(rank, note(wire::WRITTEN));
                 self.count_sent(flow.local, len);
             }
-            Way::Invite => unreachable!("an invitation is a reply, and never in flight"),
+            Way::Invite | Way::Lend => unreachable!("these are replies, and never in flight"),
             Way::Read(_) | Way::Scatter { .. } => {
                 self.peers.reply(rank, note(wire::TAKEN));
                 self.count_received(flow.local, len);

@@ -43,6 +43,8 @@ pub enum Way {
     },
     /// Run by run, each pulled into this rank's region.
     Invite,
+    /// Run by run, each exposed for the peer to read.
+    Lend,
 }
 
 /// Work whose order decides how messages match.
@@ -85,6 +87,23 @@ pub struct Peer {
 }
 
 impl Peer {
+    #[inline(always)]
+    pub fn has_credit_for(&self, len: usize) -> bool {
+        len + OVERHEAD <= self.credit
+    }
+
+    /// Takes the credit for an eager message that has left.
+    #[inline(always)]
+    pub fn charge(&mut self, len: usize) {
+        self.credit -= len + OVERHEAD;
+    }
+
+    /// Counts freed credit if the peer need not be told of it yet, and says whether that is so.
+    #[inline(always)]
+    fn withholds(&mut self, freed: usize) -> bool {
+        self.unreported.checked_sub(freed).map(|left| self.unreported = left).is_some()
+    }
+
     fn has_work(&self) -> bool {
         !(self.outgoing.is_empty() && self.replies.is_empty() && self.flows.is_empty())
     }
@@ -126,14 +145,15 @@ impl Peers {
         self.by_rank[peers.start as usize..peers.end as usize].fill_with(|| None);
     }
 
-    /// Takes the credit for a message, if it may leave at once in one packet.
+    /// The peer, if a message of `len` bytes may leave for it at once in one packet.
     #[inline(always)]
-    pub fn admit(&mut self, rank: Rank, len: usize) -> bool {
-        let Some(Some(peer)) = self.by_rank.get_mut(rank as usize) else { return false };
-        if len >= peer.express {
-            return false;
-        }
-        peer.credit.checked_sub(len + OVERHEAD).map(|left| peer.credit = left).is_some()
+    pub fn if_express(&mut self, rank: Rank, len: usize) -> Option<&mut Peer> {
+        self.if_met(rank).filter(|peer| len < peer.express && peer.has_credit_for(len))
+    }
+
+    #[inline(always)]
+    fn if_met(&mut self, rank: Rank) -> Option<&mut Peer> {
+        self.by_rank.get_mut(rank as usize)?.as_deref_mut()
     }
 
     #[inline(always)]
@@ -176,22 +196,20 @@ impl Peers {
     /// Frees the credit of an eager message that no longer takes room here.
     #[inline(always)]
     pub fn refund(&mut self, rank: Rank, len: usize) {
-        match self.by_rank.get_mut(rank as usize) {
-            Some(Some(peer)) if len + OVERHEAD <= peer.unreported => peer.unreported -= len + OVERHEAD,
-            _ => self.send_credit(rank, len + OVERHEAD),
+        let freed = len + OVERHEAD;
+        if !self.if_met(rank).is_some_and(|peer| peer.withholds(freed)) {
+            self.send_credit(rank, freed);
         }
     }
 
+    /// Meets the peer if it is new, and tells it of all that has been freed if that is due.
     #[cold]
     fn send_credit(&mut self, rank: Rank, freed: usize) {
-        let batch = self.window / 4;
-        let peer = self.get(rank);
-        if let Some(left) = peer.unreported.checked_sub(freed) {
-            peer.unreported = left;
-            return;
+        let (batch, peer) = (self.window / 4, self.get(rank));
+        if !peer.withholds(freed) {
+            let owed = batch - std::mem::replace(&mut peer.unreported, batch) + freed;
+            self.reply(rank, Reply::Note(Header::new(wire::CREDIT, Request::SENT, owed)));
         }
-        let owed = batch - std::mem::replace(&mut peer.unreported, batch) + freed;
-        self.reply(rank, Reply::Note(Header::new(wire::CREDIT, Request::SENT, owed)));
     }
 
     /// The limits of the path to a peer, which is chosen on first use.

@@ -2,7 +2,8 @@
 //!
 //! A long buffer is registered while its earlier pieces travel, and one that lies in long runs moves with no
 //! packing. The receiver reads its runs if the sender has exposed everything. Otherwise it pulls each run,
-//! and the sender writes it. Whatever cannot be exposed goes in packets.
+//! and the sender writes it; or, on a fabric with no writes, the sender lends each run for the receiver to
+//! read. Whatever cannot be exposed goes in packets.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use weft_fabrics::{Access, Grain, Network, Post, Rank, Region, Transfer};
 
 use super::Protocol;
 use super::peer::{Flow, Way};
+use super::wire::{self, Terms};
 use crate::Request;
 use crate::buffer::View;
 
@@ -25,7 +27,7 @@ const LEAST_FILL: usize = 128 << 10;
 pub enum Source {
     Nothing,
     Exposed(Region),
-    WritesPieces,
+    InPieces,
 }
 
 /// For each request, the addresses and region of each piece. They stay exposed until it completes.
@@ -48,7 +50,7 @@ impl Pieces {
 impl Protocol {
     /// Serves the runs of a flow that lie in one piece. Returns `false` to retry.
     pub(super) fn post_piece(&mut self, network: &mut Network, rank: Rank, flow: &mut Flow) -> bool {
-        let (start, receives) = (flow.offset, !matches!(flow.way, Way::Gather { .. }));
+        let (start, receives) = (flow.offset, !matches!(flow.way, Way::Gather { .. } | Way::Lend));
         let grain = network.fabric(rank).grain(rank);
         while flow.offset < flow.end {
             let view = self.requests.view(flow.local);
@@ -86,7 +88,8 @@ impl Protocol {
 
     fn post_run(&mut self, network: &mut Network, rank: Rank, run: Flow, local: Region) -> Post {
         let (Way::Scatter { remote, from } | Way::Gather { remote, from }) = run.way else {
-            self.pull(rank, run.local, Request::from_bits(run.remote), run.offset..run.end, Some(local));
+            let kind = if matches!(run.way, Way::Lend) { wire::FETCH } else { wire::PULL };
+            self.ask(rank, kind, run, Terms::new(0, Some(local)));
             return Post::Done;
         };
         let (remote, len) = (advanced(remote, run.offset - from), run.end - run.offset);

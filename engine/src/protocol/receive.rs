@@ -72,10 +72,9 @@ impl Protocol {
                 fits
             },
         );
-        taken.then(|| {
-            self.peers.refund(peer, len);
-            Status::of(got, len)
-        })
+        taken.then_some(())?;
+        self.peers.refund(peer, len);
+        Some(Status::of(got, len))
     }
 
     /// The oldest waiting message that `wanted` matches.

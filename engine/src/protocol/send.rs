@@ -2,7 +2,7 @@
 
 use weft_fabrics::{Access, Limits, Network, Rank};
 
-use super::peer::{Flow, OVERHEAD, Outgoing, Way, longest_single};
+use super::peer::{Flow, Outgoing, Way, longest_single};
 use super::wire::{self, Announcement, Header, Terms};
 use super::{Mode, Protocol, pieces};
 use crate::buffer::Spare;
@@ -21,23 +21,13 @@ impl Protocol {
         buffer: &Buffer,
     ) -> bool {
         let len = buffer.len();
-        if TINY {
-            // Credit comes last, since fewer values are then live at once.
-            return wire::send_tiny(
-                network,
-                rank,
-                envelope,
-                buffer.view(),
-                #[inline(always)]
-                || self.peers.admit(rank, len),
-            );
-        }
-        if !self.peers.admit(rank, len) {
-            return false;
-        }
-        let sent = wire::send_with(network, rank, envelope, (buffer.view(), 0, len), false);
-        if !sent {
-            self.peers.get(rank).credit += len + OVERHEAD;
+        let Some(peer) = self.peers.if_express(rank, len) else { return false };
+        let sent = match TINY {
+            true => wire::send_tiny(network, rank, envelope, buffer.view()),
+            false => wire::send_with(network, rank, envelope, (buffer.view(), 0, len), false),
+        };
+        if sent {
+            peer.charge(len);
         }
         sent
     }
@@ -157,21 +147,15 @@ impl Protocol {
         let Transit { mode, in_burst, .. } = *self.requests.transit(index);
         let view = self.requests.view(index);
         let (len, memory) = (view.span.len, view.whole());
-        let limits = match memory {
-            Some(memory) if len > limits.slice && network.can_map(rank, memory) => {
-                Limits { eager: 0, ..limits }
-            }
-            _ if in_burst => Limits { slice: limits.packet, ..limits },
-            _ => limits,
-        };
+        let limits = network.limits_for(rank, limits, memory, in_burst);
         let peer = self.peers.get(rank);
-        let eager = len <= limits.eager && len + OVERHEAD <= peer.credit;
+        let eager = len <= limits.eager && peer.has_credit_for(len);
         let awaits_match = !eager || mode == Mode::Synchronous;
 
         if !awaits_match && len <= longest_single(limits) {
             let sent = wire::send_with(network, rank, envelope, (view, 0, len), false);
             if sent {
-                peer.credit -= len + OVERHEAD;
+                peer.charge(len);
                 self.finish_send(index);
             }
             return sent;
@@ -203,7 +187,7 @@ impl Protocol {
         transit.offered = !eager;
         self.requests.slot(index).state = if awaits_match { State::Announced } else { State::Sending };
         if eager {
-            peer.credit -= len + OVERHEAD;
+            peer.charge(len);
         }
         if has_body {
             let body =

@@ -4,13 +4,14 @@
 //! and the rest is a whole message. Otherwise they are a [`Header`], and that word is a [`Kind`].
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use bytemuck::{Pod, Zeroable};
 use weft_fabrics::{Network, PACKET_HEADER, Rank, Region};
 
 use super::Source;
-use crate::buffer::{SHORTEST_HANDED_OVER, View};
+use crate::buffer::{SHORTEST_HANDED_OVER, Span, View};
 use crate::{Envelope, Request};
 
 pub type Kind = i32;
@@ -31,6 +32,8 @@ pub const CREDIT: Kind = -6;
 pub const CANCEL: Kind = -7;
 /// The send `request` is withdrawn.
 pub const CANCELLED: Kind = -8;
+/// A [`Pull`] the other way: the receive `request` may read its bytes from offset `amount` on.
+pub const FETCH: Kind = -10;
 /// The next bytes of a window's stream of orders, after an envelope that names the window and the sender.
 pub const ORDERS: Kind = -16;
 /// The same for its answers.
@@ -47,7 +50,8 @@ pub const AWAITS_MATCH: u64 = 2;
 pub const ABSORBABLE: u64 = 4;
 /// The packet's region is valid.
 pub const EXPOSED: u64 = 8;
-/// The sender exposes its memory as it is pulled. Each [`Pull`]'s region then starts at its first byte.
+/// The sender exposes its memory as it is pulled. Each [`Pull`]'s region then starts at its first byte. A pull
+/// with this flag has no region, and is answered with [`FETCH`] for each run.
 pub const IN_PIECES: u64 = 16;
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -90,7 +94,7 @@ impl Terms {
 
     pub fn source(&self) -> Source {
         self.region()
-            .map_or(if self.has(IN_PIECES) { Source::WritesPieces } else { Source::Nothing }, Source::Exposed)
+            .map_or(if self.has(IN_PIECES) { Source::InPieces } else { Source::Nothing }, Source::Exposed)
     }
 
     pub fn region(&self) -> Option<Region> {
@@ -112,8 +116,16 @@ pub struct Announcement {
 pub struct Pull {
     pub header: Header,
     pub end: u64,
-    pub receive: u64,
+    /// The request that asks.
+    pub asker: u64,
     pub terms: Terms,
+}
+
+impl Pull {
+    /// `None` if it asks for nothing.
+    pub fn range(&self) -> Option<Range<usize>> {
+        Some(self.header.amount.try_into().ok()?..self.end.try_into().ok()?).filter(|range| !range.is_empty())
+    }
 }
 
 // Each fits one cell of a shared-memory ring.
@@ -142,35 +154,32 @@ pub fn send_with<T: Pod>(
     part: (View<'_>, usize, usize),
     more: bool,
 ) -> bool {
-    let cold = part.2 >= SHORTEST_HANDED_OVER && (part.0.scatter.is_none() || network.lends_cold_slot(peer));
+    let cold = part.2 >= SHORTEST_HANDED_OVER
+        && network.is_on_node(peer)
+        && (part.0.scatter.is_none() || network.lends_cold_slot(peer));
     network.send(peer, PACKET_HEADER + part.2, more, filler(head, part, cold))
 }
 
 /// The longest message that [`send_tiny`] takes.
 pub const TINY_MESSAGE: usize = weft_fabrics::shm::TINY_PACKET - PACKET_HEADER;
 
-/// Sends a whole message in one cache line, if `peer` is on this node and has room, and then `admit` agrees.
+/// Sends a whole message of at most [`TINY_MESSAGE`] bytes, if its path has room as things stand.
 #[inline(always)]
-pub fn send_tiny(
-    network: &mut Network,
-    peer: Rank,
-    envelope: Envelope,
-    source: View<'_>,
-    admit: impl FnOnce() -> bool,
-) -> bool {
-    let fill = filler(envelope, (source, 0, source.span.len), false);
-    network.send_tiny(
-        peer,
-        PACKET_HEADER + source.span.len,
-        #[inline(always)]
-        |slot| {
-            let admitted = admit();
-            if admitted {
-                fill(slot);
-            }
-            admitted
-        },
-    )
+pub fn send_tiny(network: &mut Network, peer: Rank, envelope: Envelope, source: View<'_>) -> bool {
+    /// Apart and cold, with its values in registers, so that the way to a node peer spills none for it.
+    #[cold]
+    #[inline(never)]
+    fn off_node(network: &mut Network, peer: Rank, first: u64, second: u64, span: Span) -> bool {
+        let part = (View { span, scatter: None }, 0, span.len);
+        span.len <= TINY_MESSAGE
+            && network.send_off_node(peer, PACKET_HEADER + span.len, filler([first, second], part, false))
+    }
+    let (len, [first, second]) = (source.span.len, bytemuck::cast(envelope));
+    if network.is_on_node(peer) {
+        network.send_tiny(peer, PACKET_HEADER + len, filler(envelope, (source, 0, len), false))
+    } else {
+        source.scatter.is_none() && off_node(network, peer, first, second, source.span)
+    }
 }
 
 /// Writes `head` and `len` bytes of `source` to a slot of just that size, which another core has read last

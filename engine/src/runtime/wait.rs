@@ -55,7 +55,7 @@ impl Engine {
                 patience = Patience::default();
             } else {
                 patience.polls += 1;
-                weft_fabrics::relax(patience.polls);
+                lane.network.relax(patience.polls);
             }
             if patience.polls >= self.spins || !lane.is_biased() || self.needs_care(&lane) {
                 lane = self.pause(lane, &mut patience);

@@ -23,7 +23,7 @@ use self::outlet::{Copying, Holding, Outlet};
 pub use self::slots::{SLOT, Slots};
 use crate::greeting::{self, Name};
 use crate::{
-    Access, Fabric, Fault, Footprint, Job, Limits, Post, Rank, Region, Sink, Transfer, registration,
+    Access, Fabric, Fault, Footprint, Grain, Job, Limits, Post, Rank, Region, Sink, Transfer, registration,
 };
 
 /// A copy costs less than a handshake and a registration until a message is several packets long.
@@ -245,10 +245,20 @@ impl<C: Carrier> Fabric for Carried<C> {
         }
     }
 
+    fn leaves_slots_intact(&self) -> bool {
+        true
+    }
+
     unsafe fn expose(&mut self, peer: Rank, memory: NonNull<[u8]>, access: Access) -> Option<Region> {
-        (self.links.door(peer)?.longest_copy.min(self.links.outlet.door.longest_copy) > 0).then_some(())?;
+        self.grain(peer)?;
         // SAFETY: the caller's promise is the same.
         unsafe { self.exposures.add(&mut self.links.outlet.carrier, memory, access) }
+    }
+
+    fn grain(&mut self, peer: Rank) -> Option<Grain> {
+        let Outlet { door, carrier, .. } = &self.links.outlet;
+        let has_reads = self.links.door(peer)?.longest_copy.min(door.longest_copy) > 0;
+        has_reads.then_some(Grain { writes: carrier.profile().writes, ..Grain::RDMA })
     }
 
     fn conceal(&mut self, region: Region) {

@@ -1,7 +1,7 @@
 //! What has been sent to one peer and not yet acknowledged.
 //!
 //! Both ends count the same *positions*: a packet takes [`span`] of them, and a streamed byte takes one.
-//! Packets are written here first. Streams stay in the user's memory, unless they are copied to free it.
+//! Packets are copied here. Streams stay in the user's memory, unless they are copied to free it.
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -13,7 +13,7 @@ const WORD: usize = 8;
 /// A packet's length word and its padded bytes.
 #[inline(always)]
 pub const fn span(len: usize) -> usize {
-    WORD + len.next_multiple_of(WORD)
+    (WORD + len + WORD - 1) & !(WORD - 1)
 }
 
 enum Bytes {
@@ -76,20 +76,25 @@ impl Journal {
         self.words.capacity() * WORD + self.copies.capacity() + self.streams.capacity() * size_of::<Stream>()
     }
 
-    /// Where the next packet goes, if there is room for it as things stand.
+    /// Where the next packet goes, if there is room as things stand for it and a spare word.
     #[inline(always)]
     pub fn slot(&mut self, len: usize) -> Option<NonNull<u8>> {
-        let at = self.tail / WORD;
-        self.words.get_mut(at + 1..at + span(len) / WORD).map(|slot| NonNull::from(slot).cast())
+        if self.tail + span(len) >= self.words.len() * WORD {
+            return None;
+        }
+        // SAFETY: the place is inside the words.
+        Some(unsafe { NonNull::new_unchecked(self.words.as_mut_ptr().byte_add(self.tail + WORD).cast()) })
     }
 
-    /// Keeps the packet just written to the slot, and returns where it is.
+    /// Keeps the packet in the slot.
+    ///
+    /// # Safety
+    /// `slot` is what [`Journal::slot`] has just given for `len`.
     #[inline(always)]
-    pub fn keep(&mut self, len: usize) -> NonNull<u8> {
-        let record = &mut self.words[self.tail / WORD..];
-        record[0] = len as u64;
+    pub unsafe fn keep(&mut self, slot: NonNull<u8>, len: usize) {
+        // SAFETY: the record's first word lies just before its slot.
+        unsafe { slot.sub(WORD).cast().write(len as u64) };
         self.tail += span(len);
-        NonNull::from(&record[1..]).cast()
     }
 
     /// Reuses acknowledged room, if that frees as much as it moves, which keeps the cost per byte constant.
@@ -103,7 +108,7 @@ impl Journal {
 
     /// Makes room for a packet, and for as much again as there is if `amply`.
     pub fn grow(&mut self, len: usize, amply: bool) {
-        let words = (self.tail * (1 + usize::from(amply)) + span(len)) / WORD;
+        let words = (self.tail * (1 + usize::from(amply)) + span(len)) / WORD + 1;
         self.words.reserve_exact(words - self.words.len());
         self.words.resize(words, 0);
     }

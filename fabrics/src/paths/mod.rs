@@ -52,6 +52,7 @@ struct Carrier {
     /// Why the whole fabric has stopped working.
     fault: Option<Fault>,
     warned: bool,
+    leaves_slots_intact: bool,
     cap: usize,
 }
 
@@ -60,6 +61,7 @@ pub struct Paths {
     /// Best first.
     carriers: Vec<Carrier>,
     posts: Posts,
+    draft: Option<send::Draft>,
     rank: Rank,
     world: Box<dyn World>,
     /// The next poll has work that no fabric knows of.
@@ -95,12 +97,21 @@ impl Paths {
             let mut footprint = fabric.footprint();
             footprint.connections = cap.unwrap_or(footprint.connections);
             fabric.limit_callers(footprint.most_connections());
-            Carrier { name, fabric, fault: None, warned: false, cap: footprint.connections }
+            let leaves_slots_intact = fabric.leaves_slots_intact();
+            Carrier {
+                name,
+                fabric,
+                fault: None,
+                warned: false,
+                leaves_slots_intact,
+                cap: footprint.connections,
+            }
         };
         Self {
             peers: Peers::new(size, fabrics.len()),
             carriers: fabrics.into_iter().map(carrier).collect(),
             posts: Posts::default(),
+            draft: None,
             rank,
             world,
             has_chores: false,

@@ -1,6 +1,7 @@
 //! What is known of one peer: the ways to it, how far its connection has come, and its traffic.
 
 use std::collections::VecDeque;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::journal::Journal;
@@ -129,6 +130,12 @@ impl Peer {
     /// Three bits of fabric and five of serial.
     pub fn stamp(&self) -> u8 {
         self.serial << 3 | self.current as u8
+    }
+
+    /// Where a packet goes, if it can go from there straight to the fabric.
+    #[inline(always)]
+    pub fn express_slot(&mut self, len: usize) -> Option<NonNull<u8>> {
+        if len <= self.express { self.journal.slot(len) } else { None }
     }
 
     pub fn has_started(&self) -> bool {

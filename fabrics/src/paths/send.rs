@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use super::journal::{Record, span};
 use super::note::Note;
 use super::peer::{Peer, Stage};
-use super::{ACK_EVERY, Paths};
+use super::{ACK_EVERY, Carrier, Paths};
 use crate::{Fabric, Label, Post, Rank, Token};
 
 /// Past this much memory in all journals, acknowledgements are asked for and empty journals are freed.
@@ -20,35 +20,60 @@ const BEFORE_OPENING: usize = 64 << 10;
 const ACK_IN_PASSING: usize = 64 << 10;
 /// Up to this length, copying a message costs less than a system call of its own.
 const SHORT_STREAM: usize = 40 << 10;
+/// A longer packet is not sent inline, so the fabric needs it in a slot of its own.
+const LONGEST_INLINE: usize = 256;
+
+/// A fabric's slot that is being filled.
+pub struct Draft(NonNull<u8>);
+
+// SAFETY: it lasts only from one call to the next, on one thread.
+unsafe impl Send for Draft {}
 
 impl Paths {
+    /// A long packet is written to the fabric's own slot if possible, and copied to the journal once it has left.
     #[inline(always)]
     pub fn slot(&mut self, rank: Rank, len: usize) -> Option<NonNull<u8>> {
-        if let Some(peer) = self.peers.if_known(rank)
-            && len <= peer.express
-            && let Some(slot) = peer.journal.slot(len)
-        {
-            return Some(slot);
+        self.draft = None;
+        let Some(peer) = self.peers.if_known(rank) else { return self.make_slot(rank, len) };
+        let Some(slot) = peer.express_slot(len) else { return self.make_slot(rank, len) };
+        let carrier = &mut self.carriers[peer.current];
+        if len > LONGEST_INLINE && carrier.leaves_slots_intact {
+            self.draft = carrier.fabric.reserve(rank, len).map(Draft);
         }
-        self.make_slot(rank, len)
+        Some(self.draft.as_ref().map_or(slot, |draft| draft.0))
     }
 
     /// Sends the packet that has just been written to the slot.
     #[inline(always)]
     pub fn send(&mut self, rank: Rank, len: usize, more: bool) {
         let peer = self.peers.if_known(rank).expect("a slot was lent");
-        // SAFETY: the journal has just taken in that many bytes.
-        let packet = unsafe { NonNull::slice_from_raw_parts(peer.journal.keep(len), len).as_ref() };
-        if len <= peer.express {
-            let fabric = &mut *self.carriers[peer.current].fabric;
-            if peer.inflow.due >= peer.ack_in_passing {
-                acknowledge_in_passing(peer, fabric, rank);
-            }
-            if fabric.send_copy(rank, packet, more) {
-                return;
+        let slot = peer.journal.slot(len).expect("a slot was lent");
+        // SAFETY: the slot is the journal's, for this length, and a draft outlasts its commit.
+        unsafe {
+            peer.journal.keep(slot, len);
+            if let Some(Draft(draft)) = self.draft.take() {
+                self.carriers[peer.current].fabric.commit(rank, len, more);
+                slot.copy_from_nonoverlapping(draft, len);
+            } else if len > peer.express || !post_kept(peer, &mut self.carriers, rank, slot, len, more) {
+                self.fall_behind(rank, len);
             }
         }
-        self.fall_behind(rank, len);
+    }
+
+    /// [`Paths::slot`] and [`Paths::send`] in one, if the packet can go straight to the fabric.
+    #[inline(always)]
+    pub fn send_now(&mut self, rank: Rank, len: usize, fill: impl FnOnce(NonNull<u8>)) -> bool {
+        let Some(peer) = self.peers.if_known(rank) else { return false };
+        let Some(slot) = peer.express_slot(len) else { return false };
+        fill(slot);
+        // SAFETY: the slot is the journal's, for this length.
+        unsafe {
+            peer.journal.keep(slot, len);
+            if !post_kept(peer, &mut self.carriers, rank, slot, len, false) {
+                self.fall_behind(rank, len);
+            }
+        }
+        true
     }
 
     #[cold]
@@ -192,7 +217,28 @@ impl Paths {
     }
 }
 
-#[inline(never)]
+/// Returns whether the fabric took the packet.
+///
+/// # Safety
+/// It is the last that the peer's journal has kept.
+#[inline(always)]
+unsafe fn post_kept(
+    peer: &mut Peer,
+    carriers: &mut [Carrier],
+    rank: Rank,
+    slot: NonNull<u8>,
+    len: usize,
+    more: bool,
+) -> bool {
+    let fabric = &mut *carriers[peer.current].fabric;
+    if peer.inflow.due >= peer.ack_in_passing {
+        acknowledge_in_passing(peer, fabric, rank);
+    }
+    // SAFETY: a journal has a spare word after its last packet.
+    unsafe { fabric.send_in_place(rank, NonNull::slice_from_raw_parts(slot, len), more) }
+}
+
+#[cold]
 fn acknowledge_in_passing(peer: &mut Peer, fabric: &mut dyn Fabric, rank: Rank) {
     if fabric.send_copy(rank, &Note::Ack(peer.inflow.delivered).encode(), true) {
         peer.receipt();

@@ -154,18 +154,11 @@ impl Shm {
 
     /// See [`crate::Network::send_tiny`].
     #[inline(always)]
-    pub(crate) fn send_tiny(
-        &mut self,
-        peer: Rank,
-        len: usize,
-        fill: impl FnOnce(NonNull<u8>) -> bool,
-    ) -> bool {
+    pub(crate) fn send_tiny(&mut self, peer: Rank, len: usize, fill: impl FnOnce(NonNull<u8>)) -> bool {
         assert!(len <= TINY_PACKET);
         let Some(Some(link)) = self.links.get_mut(peer as usize) else { return false };
         let Some(cell) = link.end.reserve_known() else { return false };
-        if !fill(cell) {
-            return false;
-        }
+        fill(cell);
         link.end.claim_ahead();
         if !link.end.publish(len) {
             self.ring_doorbell(peer);

@@ -122,6 +122,10 @@ impl Fabric for Endpoint {
         self.post(peer, data.len(), |state, id| self.enqueue(state, id, item))
     }
 
+    fn leaves_slots_intact(&self) -> bool {
+        true
+    }
+
     unsafe fn expose(&mut self, _peer: Rank, memory: NonNull<[u8]>, access: Access) -> Option<Region> {
         let state = &mut *self.sim.state();
         (!state.chance(|weather| weather.refusal)).then(|| {

@@ -50,7 +50,11 @@ impl Weather {
             retry: random.u8(..50),
             delay: random.u8(..70),
             refusal: [0, 30, 100][random.usize(..3)],
-            grain: random.bool().then(|| Grain { piece: random.usize(1000..10_000), run: 500 }),
+            grain: random.bool().then(|| Grain {
+                piece: random.usize(1000..10_000),
+                run: 500,
+                writes: random.bool(),
+            }),
         }
     }
 }

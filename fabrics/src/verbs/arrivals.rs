@@ -76,6 +76,9 @@ impl Verbs {
     /// Returns whether anything came.
     #[inline(always)]
     pub(super) fn poll_rail(&mut self, rail: usize, sink: &mut dyn Sink) -> bool {
+        if let Err(error) = self.rails[rail].receives.restock(None) {
+            self.lose_rail(rail, error);
+        }
         self.rails[rail].completions.take();
         let mut count = 0;
         // Ending a connection takes more.
@@ -95,8 +98,8 @@ impl Verbs {
         let outcome = match Work::from(completion.wr_id) {
             Work::Receive(slot) => {
                 let sender = if succeeded { self.receive(rail, slot, completion, sink) } else { None };
-                // The buffer goes back before the credit for it does.
-                let outcome = self.rails[rail].receives.post(slot);
+                // All buffers but this one go back before the credit for them does.
+                let outcome = self.rails[rail].receives.restock(Some(slot));
                 match sender {
                     Some(id) => self.catch_up(id),
                     None if !succeeded => self.explain_failure(rail, completion),

@@ -23,6 +23,8 @@ impl Exposures {
     /// # Safety
     /// As for [`crate::Fabric::expose`].
     pub unsafe fn add(&mut self, rails: &[Rail], memory: NonNull<[u8]>, access: Access) -> Option<Region> {
+        // With no rail left, every region would have the same key.
+        rails.iter().find(|rail| rail.failure.is_none())?;
         let register = |memory, access| -> io::Result<_> {
             let writing = Rights::IBV_ACCESS_LOCAL_WRITE | Rights::IBV_ACCESS_REMOTE_WRITE;
             let rights =

@@ -237,50 +237,58 @@ impl Link {
     #[inline(always)]
     fn post(&mut self, rail: &mut Rail, parcel: Parcel, slot: u32, kind: u8, slot_is_taken: bool) -> bool {
         let len = parcel.seal(&mut self.window, kind);
-        let span = rail.send_slots.span(slot as usize, len);
+        let mut span = rail.send_slots.span(slot as usize, len);
         let is_inline = len <= self.sends.queue.inline;
         match (is_inline, slot_is_taken) {
             (true, true) => self.sends.free_slot(rail, slot),
             (false, false) => self.sends.take_slot(rail),
             _ => {}
         }
+        let mut request = self.request(&mut span, kind, is_inline);
+        if kind == PACKETS {
+            self.window.count_sent();
+        }
+        let holding = if is_inline { Holding::Nothing } else { Holding::Slot(slot) };
+        self.sends.enlist(rail, &mut request, holding, kind == GOODBYE);
         // SAFETY: the span is inline, or its slot is held by this request.
-        unsafe { self.launch(rail, &mut [span], len, kind, (!is_inline).then_some(slot)) }
+        unsafe { self.sends.post(&raw mut request) }
     }
 
     /// Posts a packet inline from where it lies, if it may leave at once. Says whether the device took it.
+    ///
+    /// # Safety
+    /// As for [`crate::Fabric::send_in_place`].
     #[inline(always)]
-    pub fn post_alone(&mut self, rail: &mut Rail, packet: &[u8], polls: u32) -> Option<bool> {
-        let may_leave = (1..self.sends.queue.gathered_inline).contains(&packet.len())
+    pub unsafe fn post_in_place(
+        &mut self,
+        rail: &mut Rail,
+        packet: NonNull<[u8]>,
+        polls: u32,
+    ) -> Option<bool> {
+        // SAFETY: the caller lends the room for a trailer.
+        let parcel = unsafe { Parcel::new(packet.cast(), packet.len()) };
+        let may_leave = parcel.sealed_len() <= self.sends.queue.inline
             && self.open
             && self.filling.is_none()
             && self.window.has_credit()
-            && self.sends.has_room(rail)
-            && self.pace.count_if_early(polls);
+            && self.sends.has_room_unsignalled(rail)
+            && self.pace.would_be_early(polls);
         may_leave.then_some(())?;
-        self.sends.take_place(rail);
-        let (tail, len) = self.window.tail_for(packet.len(), PACKETS);
-        let rest = len - packet.len();
-        let span = |start: *const u8, len| ibv_sge { addr: start as u64, length: len as u32, lkey: 0 };
-        let tail = tail.as_ptr_range().end.cast::<u8>().wrapping_sub(rest);
-        let spans = &mut [span(packet.as_ptr(), packet.len()), span(tail, rest)];
-        // SAFETY: both spans are readable, and inline.
-        Some(unsafe { self.launch(rail, spans, len, PACKETS, None) })
+        let length = parcel.seal(&mut self.window, PACKETS) as u32;
+        let mut span = ibv_sge { addr: packet.addr().get() as u64, length, lkey: 0 };
+        let mut request = self.request(&mut span, PACKETS, true);
+        // SAFETY: the span is readable, and inline.
+        let is_posted = unsafe { self.sends.post_unsignalled(rail, &mut request) };
+        self.window.count_sent();
+        self.pace.is_early(polls);
+        Some(is_posted)
     }
 
-    /// # Safety
-    /// The spans are the `len` bytes of a sealed parcel, which lies in `slot` or else fits inline.
+    /// The request for a sealed parcel. It points to `span`.
     #[inline(always)]
-    unsafe fn launch(
-        &mut self,
-        rail: &Rail,
-        spans: &mut [ibv_sge],
-        len: usize,
-        kind: u8,
-        slot: Option<u32>,
-    ) -> bool {
-        let mut request: ibv_send_wr = blank();
-        (request.sg_list, request.num_sge) = (spans.as_mut_ptr(), spans.len() as i32);
+    fn request(&self, span: &mut ibv_sge, kind: u8, is_inline: bool) -> ibv_send_wr {
+        let (mut request, len): (ibv_send_wr, _) = (blank(), span.length as usize);
+        (request.sg_list, request.num_sge) = (span, 1);
         match self.grant {
             Some(grant) if kind == PACKETS && len <= ring::CELL => {
                 request.opcode = IBV_WR_RDMA_WRITE;
@@ -291,14 +299,9 @@ impl Link {
                 request.imm_data_invalidated_rkey_union.imm_data = self.name_there;
             }
         }
-        if kind == PACKETS {
-            self.window.count_sent();
-        }
-        if slot.is_none() {
+        if is_inline {
             request.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
         }
-        self.sends.enlist(rail, &mut request, slot.map_or(Holding::Nothing, Holding::Slot), kind == GOODBYE);
-        // SAFETY: promised by the caller.
-        unsafe { self.sends.post(&raw mut request) }
+        request
     }
 }

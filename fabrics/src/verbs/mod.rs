@@ -289,14 +289,21 @@ impl Fabric for Verbs {
         }
     }
 
-    fn send_copy(&mut self, peer: Rank, packet: &[u8], more: bool) -> bool {
+    unsafe fn send_in_place(&mut self, peer: Rank, packet: NonNull<[u8]>, more: bool) -> bool {
         let id = LinkId::main(peer);
-        let link = self.links.get(id).filter(|_| !more);
-        match link.and_then(|link| link.post_alone(&mut self.rails[link.rail()], packet, self.polls)) {
-            Some(true) => {}
-            Some(false) => self.attend_soon(id),
-            None => return crate::fabric::send_through_slot(self, peer, packet, more),
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            let link = if more { None } else { self.links.get(id) };
+            match link.and_then(|link| link.post_in_place(&mut self.rails[link.rail()], packet, self.polls)) {
+                Some(true) => {}
+                Some(false) => self.attend_soon(id),
+                None => return self.send_copy(peer, packet.as_ref(), more),
+            }
         }
+        true
+    }
+
+    fn leaves_slots_intact(&self) -> bool {
         true
     }
 

@@ -30,8 +30,6 @@ pub struct QueuePair {
     queue: Owned<ibv_qp>,
     pub number: u32,
     pub inline: usize,
-    /// A packet shorter than this goes inline together with a second span for its padding and trailer.
-    pub gathered_inline: usize,
     pub spans: usize,
 }
 
@@ -141,13 +139,7 @@ impl QueuePair {
             let queue = (rail.library.ibv_create_qp)(rail.domain.protection.raw(), &mut wanted);
             let queue = Owned::new(queue, rail.library.ibv_destroy_qp)?;
             let inline = wanted.cap.max_inline_data as usize;
-            Ok(Self {
-                number: (*queue.raw()).qp_num,
-                inline,
-                gathered_inline: if spans > 1 { inline.saturating_sub(14) } else { 0 },
-                spans: spans as usize,
-                queue,
-            })
+            Ok(Self { number: (*queue.raw()).qp_num, inline, spans: spans as usize, queue })
         }
     }
 

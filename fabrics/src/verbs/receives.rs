@@ -15,6 +15,8 @@ pub struct Receives {
     pub queue: Owned<ibv_srq>,
     batches: Vec<Area>,
     most: usize,
+    /// The buffer last read. It goes back at the next poll, so that an answer to its packet leaves first.
+    spent: Option<u32>,
 }
 
 impl Receives {
@@ -28,7 +30,7 @@ impl Receives {
                 library.ibv_destroy_srq,
             )
         }?;
-        let mut receives = Self { queue, batches: Vec::new(), most };
+        let mut receives = Self { queue, batches: Vec::new(), most, spent: None };
         receives.grow(domain, BATCH)?;
         Ok(receives)
     }
@@ -52,8 +54,13 @@ impl Receives {
         unsafe { std::slice::from_raw_parts(start.as_ptr(), SLOT.min(len as usize)) }
     }
 
-    #[inline]
-    pub fn post(&mut self, slot: u32) -> io::Result<()> {
+    /// Posts the spent buffer, if there is one, and puts `next` in its place.
+    #[inline(always)]
+    pub fn restock(&mut self, next: Option<u32>) -> io::Result<()> {
+        std::mem::replace(&mut self.spent, next).map_or(Ok(()), |slot| self.post(slot))
+    }
+
+    fn post(&mut self, slot: u32) -> io::Result<()> {
         let mut span = self.batches[slot as usize / BATCH].span(slot as usize % BATCH * SLOT, SLOT);
         let mut request = ibv_recv_wr {
             wr_id: Work::Receive(slot).into(),

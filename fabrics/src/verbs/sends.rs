@@ -47,6 +47,12 @@ impl Sends {
         self.outstanding < DEPTH && rail.spare_sends > 0
     }
 
+    /// Whether there is room for a request that holds nothing, and it need not be signalled.
+    #[inline(always)]
+    pub fn has_room_unsignalled(&self, rail: &Rail) -> bool {
+        self.outstanding < DEPTH && self.unsignalled < SIGNAL_EVERY - 1 && rail.spare_sends > rail.few_sends
+    }
+
     /// The slot that [`Sends::take_slot`] would give. A queue never gets more than it leaves free, so a
     /// peer that has stopped receiving cannot hold up the others.
     #[inline(always)]
@@ -94,6 +100,20 @@ impl Sends {
     pub unsafe fn post(&mut self, first: *mut ibv_send_wr) -> bool {
         // SAFETY: the caller's promise is the same.
         unsafe { self.queue.post(first) }.map_err(|error| _ = self.failure.get_or_insert(error)).is_ok()
+    }
+
+    /// Posts after [`Sends::has_room_unsignalled`], and does the counting once the request is on its way.
+    ///
+    /// # Safety
+    /// The request is inline, and its span is readable.
+    #[inline(always)]
+    pub unsafe fn post_unsignalled(&mut self, rail: &mut Rail, request: &mut ibv_send_wr) -> bool {
+        request.wr_id = self.name;
+        // SAFETY: promised by the caller.
+        let is_posted = unsafe { self.post(request) };
+        self.take_place(rail);
+        self.unsignalled += 1;
+        is_posted
     }
 
     /// Accounts for the oldest signalled request. Returns how many reads or writes it ends.

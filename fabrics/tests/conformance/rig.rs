@@ -140,7 +140,11 @@ impl Node {
     pub fn try_send(&mut self, peer: Rank, bytes: &[u8], more: bool) -> bool {
         // Lengths vary, so both ways of sending get their share.
         if !bytes.len().is_multiple_of(3) {
-            return self.reach(peer) && self.fabric.send_copy(peer, bytes, more);
+            let mut words = vec![0u64; bytes.len().div_ceil(8) + 1];
+            bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
+            let packet = NonNull::slice_from_raw_parts(NonNull::from(&mut words[..]).cast(), bytes.len());
+            // SAFETY: the words hold the packet, its padding and one more.
+            return self.reach(peer) && unsafe { self.fabric.send_in_place(peer, packet, more) };
         }
         let Some(slot) = self.reach(peer).then(|| self.fabric.reserve(peer, bytes.len())).flatten() else {
             return false;
