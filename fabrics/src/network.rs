@@ -70,6 +70,15 @@ impl Network {
         others().take(self.before_shm).chain(shm).chain(others().skip(self.before_shm))
     }
 
+    /// The fabric that leads to another rank of the job, if the two have talked.
+    pub fn name_of_route(&mut self, peer: Rank) -> Option<&'static str> {
+        match self.routes[peer as usize] {
+            Route::Shm => Some("shm"),
+            Route::Paths => Some(self.paths.as_mut()?.name_of_way(peer)),
+            _ => None,
+        }
+    }
+
     /// Chooses the path to `peer`. Call it before any other use of that peer, and again only after
     /// [`Sink::rerouted`].
     pub fn connect(&mut self, peer: Rank) -> Result<Limits, Fault> {

@@ -72,7 +72,9 @@ pub fn open(
         unused: Vec::new(),
     };
     let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
-    let terms = format!("Weft {VERSION} with fabrics {names}");
+    // Ranks that profile talk among themselves, and would wait for one that does not.
+    let profiling = if weft_settings::PROFILE.get().is_some() { " and WEFT_PROFILE" } else { "" };
+    let terms = format!("Weft {VERSION} with fabrics {names}{profiling}");
     let (secret, lanes) =
         if size == 1 { (new_secret()?, lanes) } else { agree(rank, &terms, lanes, &*directory)? };
     let bridges = Bridges::new(&secret).map_err(broken("cannot make an epoll set"))?;
@@ -250,7 +252,7 @@ fn agree(rank: Rank, terms: &str, lanes: Lanes, directory: &dyn Directory) -> Re
     let (&lanes, theirs) = theirs.split_last().ok_or_else(|| damaged(KEY))?;
     if theirs != terms.as_bytes() {
         let theirs = String::from_utf8_lossy(theirs);
-        let advice = "give every rank the same library and the same WEFT_FABRICS";
+        let advice = "give every rank the same library and the same WEFT_ settings";
         return Err(Fault::Broken(format!("this rank runs {terms}, but rank 0 runs {theirs}; {advice}")));
     }
     Ok((*secret, Lanes::from_byte(lanes)))

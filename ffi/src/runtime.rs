@@ -72,6 +72,7 @@ impl Users {
     fn leave(&mut self, Started { engine, world, .. }: &Started) -> Outcome {
         self.has_left = true;
         engine.flush_buffered();
+        hooks::profile::finish(world)?;
         Collective::barrier(world)?.run()?;
         Ok(engine.shut_down()?)
     }
@@ -90,7 +91,7 @@ fn start(threaded: bool) -> Outcome<Started> {
     let world = Comm::world(&engine).unwrap_or_else(|error| engine.abort(1, &error.to_string()));
     let orphaned = |error| engine.abort(1, &format!("a spawned job cannot meet its parents: {error}"));
     let parents = Mutex::new(world.meet_parents().unwrap_or_else(orphaned));
-    hooks::settle();
+    hooks::settle(&world);
     Ok(Started { engine, world, parents, process: std::process::id() })
 }
 

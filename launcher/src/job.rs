@@ -76,6 +76,8 @@ pub struct Job {
     pub examination: bool,
     /// Ranks wait in `MPI_Init` until a debugger has had its chance to attach.
     pub held: bool,
+    /// What to say unless rank 0 tells of its profile.
+    pub if_unprofiled: Option<String>,
     pub starter: Starter,
     /// Absent if no rank runs on another host.
     pub surroundings: Option<Surroundings>,
@@ -143,6 +145,11 @@ impl Job {
             dry_run: options.dry_run,
             examination: false,
             held: crate::debugger::is_attached(),
+            if_unprofiled: options
+                .profile
+                .as_ref()
+                .filter(|_| !options.dry_run)
+                .map(|files| files.unwritten()),
             starter: map.starter.clone(),
             surroundings: (!map.remote.is_empty()).then(Surroundings::capture).transpose()?,
             lineage: None,

@@ -63,6 +63,7 @@ fn obey(request: Request) -> anyhow::Result<u8> {
         Request::Version => Ok(writeln!(io::stdout(), "mpiexec ({VERSION})").map(|()| 0)?),
         Request::Run(options) => {
             check_settings()?;
+            options.profile.iter().try_for_each(|files| files.check()).map_err(Refusal::usage)?;
             let map = hosts::Map::new(&options).map_err(usage)?;
             front::run(&options, job::Job::new(&options, &map).map_err(usage)?, map)
         }

@@ -12,11 +12,13 @@ macro_rules! settings {
 }
 
 mod foreign;
+mod profile;
 mod table;
 mod value;
 
 use std::marker::PhantomData;
 
+pub use profile::ProfileFiles;
 pub use table::*;
 pub use value::{Bytes, Pmi, Ports, Value};
 

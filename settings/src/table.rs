@@ -17,6 +17,7 @@ settings! {
     PMI: Option<crate::Pmi> = "", "How to reach the launcher: `pmi1`, `pmi2`, `pmix`, or `none` to run as a job of one rank";
     PMIX_LIBRARY: Option<String> = "", "The path of the `libpmix.so` to load under a launcher that speaks PMIx";
     PORTS: Option<crate::Ports> = "", "The TCP ports to listen on, for sites with firewalls; at least one for each rank of a host";
+    PROFILE: Option<crate::ProfileFiles> = "", "Where to write a profile of the job, such as `run.html`; its numbers go to `run.json`";
     REGISTRATION_CACHE: bool = "on", "Whether buffers stay registered with RDMA devices between messages";
     RSH: Option<String> = "", "The remote shell that `mpiexec` uses, such as `ssh -p 2222`";
     VERBS_DEVICES: Option<String> = "", "The RDMA devices or ports to choose from, such as `mlx5_0,mlx5_2:1`";

@@ -251,6 +251,11 @@ impl Comm {
         }
     }
 
+    /// The world ranks to which a neighbourhood collective sends, in the order of its blocks.
+    pub fn destinations(&self) -> impl Iterator<Item = Option<u32>> {
+        self.neighbours().destinations.into_iter()
+    }
+
     fn neighbours(&self) -> Neighbours {
         let world = |rank: usize| self.group().world_rank(rank);
         let all = |ranks: &[i32]| ranks.iter().map(|&rank| Some(world(rank as usize))).collect::<Vec<_>>();

@@ -1,3 +1,4 @@
 //! How a job that goes wrong explains itself.
 
 pub mod caller;
+pub mod profile;

@@ -73,12 +73,23 @@ impl Launcher {
         // SAFETY: a null stream means all of them. What the program printed must arrive before the report.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         match self.client.as_ref().and_then(|(client, _)| client.try_lock_for(Duration::from_secs(1))) {
-            Some(mut client) => tell(&mut client, status, message),
-            None => eprintln!("weft: {message}"),
+            Some(mut client) => {
+                let message =
+                    if client.weft().is_some() { message.into() } else { with_profile_note(message) };
+                tell(&mut client, status, &message)
+            }
+            None => eprintln!("weft: {}", with_profile_note(message)),
         }
         // SAFETY: ends the process without exit handlers, which might call MPI.
         unsafe { libc::_exit(if status != 0 && status % 256 == 0 { 1 } else { status }) }
     }
+}
+
+/// Weft's own launcher says this by itself.
+fn with_profile_note(message: &str) -> String {
+    weft_settings::PROFILE
+        .get()
+        .map_or(message.into(), |files| format!("{message}\nweft: {}", files.unwritten()))
 }
 
 /// With no launcher to collect their reports, the children of one parent let the first of them speak.

@@ -4,6 +4,7 @@
 //! `Express` finds no communicator and no open window, so every call comes here.
 
 mod call;
+pub(crate) mod profile;
 mod trace;
 
 use crate::abi::Abi;
@@ -22,8 +23,8 @@ pub fn are_on() -> bool {
 }
 
 /// Leaves the hooks on only if a tool wants them. MPI is starting.
-pub(crate) fn settle() {
-    ON.store(trace::is_wanted(), Relaxed);
+pub(crate) fn settle(world: &weft::Comm) {
+    ON.store(profile::start(world) | trace::is_wanted(), Relaxed);
 }
 
 /// Runs `body`, which is all of the call to `FUNCTIONS[number]` and gives its error code.
@@ -34,5 +35,5 @@ pub(crate) fn settle() {
 pub unsafe fn around<A: Abi>(number: usize, words: &[i64], body: &mut dyn FnMut() -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     let call = unsafe { Call::<A>::new(&FUNCTIONS[number], words) };
-    trace::around(&call, body)
+    trace::around(&call, &mut || profile::around(&call, body))
 }

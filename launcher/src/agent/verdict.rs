@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use weft_settings::ProfileFiles;
+
 use crate::job::Job;
 use crate::message::{Down, Entries, Up, Weight};
 use crate::report::{self, Cause};
@@ -70,12 +72,14 @@ impl Verdict {
     }
 
     pub fn conclude(&self, job: &Job) -> Up {
+        let unprofiled = job.if_unprofiled.iter().filter(|_| !self.warned_of.contains(ProfileFiles::TOPIC));
+        let unprofiled = String::from_iter(unprofiled.map(report::line));
         let Some(cause) = &self.cause else {
             let processes = report::count(self.leftovers, "process", "processes");
             let note = report::line(format_args!("ended {processes} that the ranks left running."));
             return Up::Finished {
                 status: 0,
-                report: if self.leftovers > 0 { note } else { String::new() },
+                report: if self.leftovers > 0 { note + &unprofiled } else { unprofiled },
                 stopped: false,
             };
         };
@@ -83,7 +87,7 @@ impl Verdict {
         let others = self.casualties.iter().filter(|&&rank| !is_cause(rank)).count();
         Up::Finished {
             status: cause.status(),
-            report: cause.report(job, others, &self.also_lost),
+            report: cause.report(job, others, &self.also_lost) + &unprofiled,
             stopped: self.stopped,
         }
     }

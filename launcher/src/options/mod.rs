@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use weft_settings::Value;
+use weft_settings::{ProfileFiles, Value};
 
 use crate::hosts::list::{self, List};
 use crate::job::{Program, Word};
@@ -46,6 +46,7 @@ pub struct Options {
     pub reader: Option<Option<u32>>,
     pub time_limit: Option<Duration>,
     pub universe_size: Option<u32>,
+    pub profile: Option<ProfileFiles>,
     pub dry_run: bool,
     pub show_map: bool,
 }
@@ -251,6 +252,16 @@ impl Parser {
                 }
                 _ => _ = value(words)?,
             },
+            Meaning::Profile => {
+                let name = text(words)?;
+                let refusal = || format!("{option} takes {}, not {name:?}", ProfileFiles::WANTED);
+                let files = ProfileFiles::parse(name.trim()).with_context(refusal)?.anchored();
+                options
+                    .shared
+                    .variables
+                    .push((Word::new(weft_settings::PROFILE.entry.name), Word::new(files.page())));
+                options.profile = Some(files);
+            }
             Meaning::DryRun => options.dry_run = true,
             Meaning::ShowMap => options.show_map = true,
             Meaning::Help => self.answer = Some(Request::Help),

@@ -43,6 +43,7 @@ pub enum Meaning {
     TimeLimit,
     UniverseSize,
     Parameter,
+    Profile,
     DryRun,
     ShowMap,
     Help,
@@ -106,6 +107,7 @@ pub const OPTIONS: &[(&[&str], Meaning)] = &[
     (&["timeout"], TimeLimit),
     (&["usize"], UniverseSize),
     (&["mca", "gmca", "prtemca", "pmixmca", "omca"], Parameter),
+    (&["profile"], Profile),
     (&["dry-run", "do-not-launch"], DryRun),
     (&["print-rank-map", "report-bindings", "display-map", "display-allocation"], ShowMap),
     (&["display"], Within("display-map", "")),
@@ -142,6 +144,7 @@ pub const DEFAULTS: &[(&str, &str)] = &[
     ("I_MPI_HYDRA_BOOTSTRAP_EXEC", "rsh"),
     ("OMPI_MCA_plm_rsh_agent", "rsh"),
     ("WEFT_RSH", "rsh"),
+    ("WEFT_PROFILE", "profile"),
     ("I_MPI_JOB_TIMEOUT", "timeout"),
     ("MPIEXEC_TIMEOUT", "timeout"),
 ];
