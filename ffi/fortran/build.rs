@@ -18,7 +18,7 @@ const BY_HAND: &[(&str, &[&str])] = &[
         ],
     ),
     ("be_opaque", &["MPI_F_sync_reg"]),
-    ("convert_nothing", &["MPI_Conversion_fn_null"]),
+    ("convert_nothing", &["MPI_Conversion_fn_null", "MPI_Conversion_fn_null_c"]),
 ];
 
 fn main() -> io::Result<()> {

@@ -24,6 +24,7 @@ program fortran_calls
   call logicals
   call attributes
   call callbacks
+  call generalised_request
   call old_datatypes
   call MPI_Finalize(ierror)
 
@@ -33,6 +34,19 @@ contains
     integer, intent(in) :: line
     print *, 'failed at line', line, 'on rank', me
     error stop
+  end subroutine
+
+  ! Each request keeps the state that it was started with, and a callback's assignment reaches the variable.
+  subroutine generalised_request
+    external :: tag_with_state, double_state
+    integer(aint), volatile :: state
+    integer :: request, status(MPI_STATUS_SIZE)
+    state = 21
+    call MPI_Grequest_start(tag_with_state, double_state, double_state, state, request, ierror)
+    state = 0
+    call MPI_Grequest_complete(request, ierror)
+    call MPI_Wait(request, status, ierror)
+    CHECK(status(MPI_TAG) == 21 .and. state == 42)
   end subroutine
 
   subroutine special_addresses
@@ -206,6 +220,20 @@ subroutine note_deletion(comm, key, value, state, ierror)
   integer(8) :: state, value, deleted
   common /seen/ deleted, handled
   deleted = value
+  ierror = 0
+end subroutine
+
+subroutine tag_with_state(state, status, ierror)
+  integer(8) :: state
+  integer :: status(5), ierror
+  status(4) = int(state)
+  ierror = 0
+end subroutine
+
+subroutine double_state(state, ierror)
+  integer(8) :: state
+  integer :: ierror
+  state = 2 * state
   ierror = 0
 end subroutine
 

@@ -16,6 +16,8 @@ program sections
   CHECK(MPI_SUBARRAYS_SUPPORTED .and. MPI_COMM_WORLD /= MPI_COMM_SELF)
   call point_to_point
   call collectives
+  call blocking_calls
+  call constants
   call one_sided
   call others
   call MPI_Finalize()
@@ -38,7 +40,7 @@ contains
     ! Every length, so that the data ends at each place in a row and in a plane.
     do sent = 0, 24
       into = -1
-      call MPI_Irecv(into(8:1:-2, 2:7), 24, MPI_INTEGER, other, 0, MPI_COMM_WORLD, requests(1))
+      call MPI_Irecv(into(8:1:-2, 2:7), 24_MPI_COUNT_KIND, MPI_INTEGER, other, 0, MPI_COMM_WORLD, requests(1))
       call MPI_Isend(cube(2:4, 1:6:3, 1:7:2), sent, MPI_INTEGER, other, 0, MPI_COMM_WORLD, requests(2))
       call MPI_Waitall(2, requests, statuses)
       call MPI_Get_count(statuses(1), MPI_INTEGER, count)
@@ -47,6 +49,8 @@ contains
       CHECK(all(into == expected) .and. count == sent .and. statuses(1)%MPI_SOURCE == other)
     end do
 
+    ! With MPICH's module, gfortran would pass a copy of the component.
+#ifndef MPICH_MODULE
     particles = particle(0.5d0, 0)
     call MPI_Recv_init(particles%id, 4_MPI_COUNT_KIND, MPI_INTEGER, other, 1, MPI_COMM_WORLD, requests(1))
     do sent = 1, 2
@@ -56,6 +60,7 @@ contains
       CHECK(all(particles%id == cube(sent, 1:4, 1)) .and. all(particles%mass > 0.4d0))
     end do
     call MPI_Request_free(requests(1))
+#endif
     CHECK(all(requests == MPI_REQUEST_NULL))
   end subroutine
 
@@ -73,6 +78,46 @@ contains
     call MPI_Iallreduce(MPI_IN_PLACE, rows(1, :), 6, MPI_INTEGER, MPI_MAX, MPI_COMM_WORLD, request(1))
     call MPI_Waitall(1, request, MPI_STATUSES_IGNORE)
     CHECK(all(rows(1, :) == [(i + 10, i = 1, 6)]))
+  end subroutine
+
+  subroutine blocking_calls
+    integer :: grid(4, 4), got(2, 8)
+    type(MPI_Datatype) :: alternate
+    grid = reshape([(i, i = 1, 16)], shape(grid))
+    got = 0
+    call MPI_Type_vector(4, 1, 2, MPI_INTEGER, alternate)
+    call MPI_Type_commit(alternate)
+    call MPI_Sendrecv(grid(4:1:-2, 2:3), 4, MPI_INTEGER, other, 2, got(2, :), 1, alternate, other, 2, &
+                      MPI_COMM_WORLD, MPI_STATUS_IGNORE)
+    CHECK(all(got(2, :) == [8, 0, 6, 0, 12, 0, 10, 0]) .and. all(got(1, :) == 0))
+    call MPI_Allreduce(MPI_IN_PLACE, grid(1, :), 4, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD)
+    CHECK(all(grid(1, :) == [2, 10, 18, 26]) .and. all(grid(2, :) == [2, 6, 10, 14]))
+  end subroutine
+
+  subroutine constants
+    integer, volatile :: value
+    integer(MPI_ADDRESS_KIND) :: address(1)
+    integer :: sources, destinations, bytes, key
+    logical :: flag
+    type(MPI_Datatype) :: located
+    type(MPI_Comm) :: graph, copy
+    value = me + 5
+    call MPI_Get_address(value, address(1))
+    call MPI_Type_create_hindexed(1, [1], address, MPI_INTEGER, located)
+    call MPI_Type_commit(located)
+    call MPI_Bcast(MPI_BOTTOM, 1, located, 1, MPI_COMM_WORLD)
+    CHECK(value == 6)
+    call MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 1, [other], MPI_UNWEIGHTED, 1, [other], MPI_UNWEIGHTED, &
+                                        MPI_INFO_NULL, .false., graph)
+    call MPI_Dist_graph_neighbors_count(graph, sources, destinations, flag)
+    CHECK(.not. flag)
+    call MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, key, 0_MPI_ADDRESS_KIND)
+    call MPI_Comm_set_attr(graph, key, 77_MPI_ADDRESS_KIND)
+    call MPI_Comm_dup(graph, copy)
+    call MPI_Comm_get_attr(copy, key, address(1), flag)
+    CHECK(flag .and. address(1) == 77)
+    call MPI_Sizeof((1d0, 1d0), bytes)
+    CHECK(bytes == 16)
   end subroutine
 
   subroutine one_sided
@@ -104,7 +149,7 @@ contains
     CHECK(sum == 21)
     call MPI_Buffer_attach(room, 256)
     call MPI_Buffer_detach(detached, sum)
-    CHECK(c_associated(detached, c_loc(room)))
+    CHECK(transfer(detached, 0_c_intptr_t) == loc(room))
     call MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN)
     call MPI_Irecv(room(::2), 33, MPI_INTEGER, other, 0, MPI_COMM_WORLD, request, code)
     call MPI_Error_string(code, text, sum)

@@ -24,6 +24,8 @@ pub struct Functions {
 struct Generalised {
     functions: Functions,
     state: usize,
+    /// The address of the Fortran variable that `state` came from.
+    variable: usize,
     complete: bool,
     freed: bool,
 }
@@ -44,7 +46,23 @@ impl Generalised {
         Ok(before)
     }
 
-    fn query(mut self, status: *mut u8) -> Outcome {
+    /// Runs a Fortran callback on the state. Other libraries pass the program's own variable, which may have changed
+    /// or gone by now; so it is touched only if the callback assigns to the state.
+    fn in_fortran(&mut self, callback: impl FnOnce(&mut usize)) {
+        let mut state = self.state;
+        callback(&mut state);
+        if state != self.state {
+            // SAFETY: a program whose callback assigns to its argument keeps that variable alive.
+            unsafe { std::ptr::with_exposed_provenance_mut::<usize>(self.variable).write(state) };
+            lock(&REQUESTS)
+                .values_mut()
+                .filter(|it| it.variable == self.variable)
+                .for_each(|it| it.state = state);
+            self.state = state;
+        }
+    }
+
+    fn query(&mut self, status: *mut u8) -> Outcome {
         let (function, mut code) = (self.functions.query, 0);
         // SAFETY: see `Functions`.
         unsafe {
@@ -54,11 +72,11 @@ impl Generalised {
                         self.state, status,
                     )
                 }
-                _ => transmute::<usize, extern "C" fn(&mut usize, *mut u8, &mut c_int)>(function)(
-                    &mut self.state,
-                    status,
-                    &mut code,
-                ),
+                _ => self.in_fortran(|state| {
+                    transmute::<usize, extern "C" fn(&mut usize, *mut u8, &mut c_int)>(function)(
+                        state, status, &mut code,
+                    )
+                }),
             }
         }
         Failure::of_callback("a generalised request's query function", code)
@@ -70,10 +88,9 @@ impl Generalised {
         unsafe {
             match self.functions.language {
                 Language::C => code = transmute::<usize, extern "C" fn(usize) -> c_int>(function)(self.state),
-                _ => transmute::<usize, extern "C" fn(&mut usize, &mut c_int)>(function)(
-                    &mut self.state,
-                    &mut code,
-                ),
+                _ => self.in_fortran(|state| {
+                    transmute::<usize, extern "C" fn(&mut usize, &mut c_int)>(function)(state, &mut code)
+                }),
             }
         }
         Failure::of_callback("a generalised request's free function", code)
@@ -89,11 +106,11 @@ impl Generalised {
                         self.state, complete,
                     )
                 }
-                _ => transmute::<usize, extern "C" fn(&mut usize, &c_int, &mut c_int)>(function)(
-                    &mut self.state,
-                    &complete,
-                    &mut code,
-                ),
+                _ => self.in_fortran(|state| {
+                    transmute::<usize, extern "C" fn(&mut usize, &c_int, &mut c_int)>(function)(
+                        state, &complete, &mut code,
+                    )
+                }),
             }
         }
         Failure::of_callback("a generalised request's cancel function", code)
@@ -109,7 +126,7 @@ pub(crate) fn conclude<A: Abi>(
     statuses: &Statuses<A>,
     place: usize,
 ) -> Outcome {
-    let request = Generalised::change(handle, |request| request.freed = reaped)?;
+    let mut request = Generalised::change(handle, |request| request.freed = reaped)?;
     let queried = statuses.filled_by(place, |status| request.query((&raw mut *status).cast()));
     queried.and(if reaped { request.free() } else { Ok(()) })
 }
@@ -126,9 +143,15 @@ pub(crate) fn free(handle: Arg<i32>) -> Outcome {
 }
 
 impl<A: Abi> Calls<A> {
-    pub fn grequest_start(functions: Functions, state: usize) -> Outcome<i32> {
+    pub fn grequest_start(functions: Functions, given: usize) -> Outcome<i32> {
+        let (state, variable) = match functions.language {
+            Language::C => (given, 0),
+            // SAFETY: Fortran's wrapper passes its argument's address.
+            _ => (unsafe { *std::ptr::with_exposed_provenance(given) }, given),
+        };
         let handle = requests::generalised_handle(runtime::engine()?.lock().open_request()?);
-        lock(&REQUESTS).insert(handle, Generalised { functions, state, complete: false, freed: false });
+        lock(&REQUESTS)
+            .insert(handle, Generalised { functions, state, variable, complete: false, freed: false });
         Ok(handle)
     }
 

@@ -35,9 +35,15 @@ fn output(command: &mut Command) -> String {
     run(command).succeeded().stdout
 }
 
+fn symbols(library: &Path) -> BTreeSet<String> {
+    output(Command::new("nm").args(["-Dj", "--defined-only"]).arg(library))
+        .lines()
+        .map(String::from)
+        .collect()
+}
+
 fn exports(library: &Path) -> BTreeSet<String> {
-    let names = output(Command::new("nm").args(["-Dj", "--defined-only"]).arg(library));
-    names.lines().filter(|name| name.trim_start_matches('P').starts_with("MPI")).map(String::from).collect()
+    symbols(library).into_iter().filter(|name| name.trim_start_matches('P').starts_with("MPI")).collect()
 }
 
 /// Compiles C `text` after `header`, and returns what it prints.
@@ -131,6 +137,48 @@ fn a_program_built_with_mpichs_include_file_runs() {
         gfortran.args(["libmpichfort.so.12", "libmpich.so.12"].map(|name| prefix().join("lib").join(name))),
     );
     Job::of(program).succeeds();
+}
+
+#[test]
+fn a_program_built_with_mpichs_mpi_f08_runs() {
+    let folder = TempDir::new().unwrap();
+    let program = folder.path().join("program");
+    output(
+        Command::new("mpifort.mpich")
+            .arg("-DMPICH_MODULE")
+            .arg(source("sections.F90"))
+            .arg("-o")
+            .arg(&program),
+    );
+    // It checks the text of one of our errors, so it cannot pass on MPICH's library.
+    Job::of(program).succeeds();
+}
+
+#[test]
+fn every_procedure_of_mpichs_fortran_modules_is_exported() {
+    let Some(mpich) = mpich() else { return };
+    let ours = symbols(&prefix().join("lib/libmpifort.so.12"));
+    let in_c: BTreeSet<_> =
+        exports(&prefix().join(ABIS[0][2])).iter().map(|name| name.to_lowercase()).collect();
+    let is_wanted = |name: &&String| match name.split_once("_MOD_mpi_") {
+        Some((module, rest)) => {
+            ["__mpi_f08_types", "__mpi_f08_callbacks", "__mpi_f08_link_constants", "__mpi_sizeofs"]
+                .contains(&module)
+                && !rest.contains("2c")
+                && !rest.contains("c2f")
+                && !rest.contains("_assign_")
+        }
+        None => name
+            .split_once("_f08")
+            .is_some_and(|(function, _)| in_c.contains(&function.replace("pmpir_", "pmpi_"))),
+    };
+    let debians = output(Command::new("cc").arg("-print-file-name=libmpichfort.so.12"));
+    for library in [debians.trim().into(), mpich.join("lib/libmpifort.so.12")] {
+        let theirs = symbols(&library);
+        assert!(theirs.iter().filter(is_wanted).count() > 1000, "{library:?}");
+        let missing = Vec::from_iter(theirs.difference(&ours).filter(is_wanted));
+        assert!(missing.is_empty(), "{library:?} has {missing:?}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod declarations;
 mod modules;
+mod mpich_names;
 mod wrappers;
 
 use crate::model::{Argument, Function, Parameter, REMOVED, Role, functions};
@@ -18,6 +19,8 @@ enum Binding {
     /// `use mpi_f08`, with descriptors for the buffers of nonblocking calls. For a blocking call, the compiler
     /// copies a section that has gaps.
     Sections,
+    /// MPICH's `mpi_f08` as gfortran builds it, with gfortran's own descriptor for every buffer.
+    Mpich,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +33,12 @@ enum Form {
     Choice,
     /// The same in a descriptor, with its position among the call's buffers.
     Described(usize),
+    /// The same in gfortran's own descriptor.
+    GnuDescribed(usize),
+    /// Such a buffer that a blocking call reads or writes.
+    GnuData,
+    /// Such a buffer whose address alone matters.
+    GnuAddress,
     /// A buffer that C replaces with an address, which Fortran could not use.
     Untouched,
     Status,
@@ -84,10 +93,21 @@ const HANDLES: &[&str] = &[
     "MPI_Win",
 ];
 
-const LOGICAL: &[&str] =
-    &["commute", "flag", "high", "is_set", "is_supported", "periods", "remain_dims", "reorder", "weighted"];
+const LOGICAL: &[&str] = &[
+    "commute",
+    "flag",
+    "high",
+    "is_set",
+    "is_supported",
+    "logical_false",
+    "logical_true",
+    "periods",
+    "remain_dims",
+    "reorder",
+    "weighted",
+];
 
-/// Kinds of `MPI_SIZEOF`'s argument: MPICH's name for each, its type and its bytes.
+/// Kinds of `MPI_SIZEOF`'s argument: MPICH 5's name for each, its type and its bytes.
 const SIZED: &[(&str, &str, usize)] = &[
     ("i1", "integer(1)", 1),
     ("i2", "integer(2)", 2),
@@ -121,23 +141,37 @@ impl Function {
         let of = |argument| Argument::forms(argument, NARROW.contains(&&*self.name));
         let mut slots = 0..;
         let in_binding = |(parameter, form)| match form {
+            Form::Choice if binding == Binding::Mpich => match slots.next() {
+                Some(slot) if self.keeps_buffers() => (parameter, Form::GnuDescribed(slot)),
+                _ if self.has_base("MPI_Datatype") && !self.has_base("MPI_Win") => (parameter, Form::GnuData),
+                _ => (parameter, Form::GnuAddress),
+            },
             Form::Choice if self.takes_sections(binding) => {
                 (parameter, slots.next().map_or(form, Form::Described))
             }
+            // Its callbacks may change the program's variable.
+            Form::Pointer if self.name == "Grequest_start" => (parameter, Form::PointerOut),
             Form::Untouched if binding != Binding::Integers => (parameter, Form::PointerOut),
             _ => (parameter, form),
         };
         self.arguments.iter().flat_map(of).map(in_binding).collect()
     }
 
+    fn has_base(&self, base: &str) -> bool {
+        self.parameters().any(|it| it.base == base)
+    }
+
     /// Whether it has arrays that are still in use when it returns.
-    fn takes_sections(&self, binding: Binding) -> bool {
-        let has = |test: fn(&Parameter) -> bool| self.parameters().any(test);
-        binding == Binding::Sections
-            && has(|it| it.base == "void")
-            && has(|it| it.base == "MPI_Datatype")
-            && (has(|it| it.base == "MPI_Request" || it.name == "target_count")
+    fn keeps_buffers(&self) -> bool {
+        self.has_base("void")
+            && self.has_base("MPI_Datatype")
+            && (self.has_base("MPI_Request")
+                || self.parameters().any(|it| it.name == "target_count")
                 || self.name.contains("_begin"))
+    }
+
+    fn takes_sections(&self, binding: Binding) -> bool {
+        binding == Binding::Sections && self.keeps_buffers()
     }
 
     fn specific_name(&self, binding: Binding) -> String {
@@ -167,6 +201,7 @@ impl Argument {
             (_, "array_of_errcodes") => Form::ErrorCodes,
             (_, "argc" | "argv") => Form::Absent,
             ("void", "buffer_addr") => Form::Untouched,
+            ("void", "logical_true" | "logical_false") => Form::Reference,
             ("void", _) if is_pointer && narrow => {
                 if output {
                     Form::NarrowOut

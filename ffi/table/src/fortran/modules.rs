@@ -93,6 +93,6 @@ fn size_of((kind, of_type, _): &(&str, &str, usize), dimensions: usize) -> Strin
     let shape = dimensions.checked_sub(1).map_or(String::new(), |ones| format!("({}*)", "1, ".repeat(ones)));
     format!(
         "subroutine mpi_sizeof_{kind}_{dimensions}(x, size, ierror)\n{of_type} :: x{shape}\n\
-         integer :: size, ierror\nend subroutine\n"
+         integer :: size\ninteger, optional :: ierror\nend subroutine\n"
     )
 }

@@ -1,25 +1,27 @@
 //! Writes the Rust of `libmpifort`: each Fortran procedure converts its arguments and calls the C function.
 
-use super::{Binding, Form, HANDLES, MOST_DIMENSIONS, SIZED, bound};
+use super::{Binding, Form, HANDLES, MOST_DIMENSIONS, SIZED, bound, mpich_names};
 use crate::model::{Function, Parameter};
 use crate::rust::{aliases, list};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Also names each of `by_hand`: a function of the including module, with the MPI procedures that it is.
 pub fn wrappers(by_hand: &[(&str, &[&str])]) -> String {
-    let named =
-        |(symbol, names): &(&str, &[&str])| aliases(symbol, names.iter().flat_map(|name| spellings(name)));
+    let named = |(symbol, names): &(&str, &[&str])| {
+        aliases(symbol, names.iter().flat_map(|name| spellings(name).chain(mpich_names::of_helper(name))))
+    };
     let comparisons = [("handles_equal", "eq"), ("handles_differ", "ne")].map(|(symbol, how)| {
-        aliases(symbol, HANDLES.iter().map(|name| format!("{name}_{how}_").to_lowercase()))
+        let ours = HANDLES.iter().map(|name| format!("{name}_{how}_").to_lowercase());
+        aliases(symbol, ours.chain(mpich_names::of_comparisons(how == "eq")))
     });
-    procedures()
-        + &by_hand.iter().map(named).chain(SIZED.iter().map(size_of)).chain(comparisons).collect::<String>()
+    let sizes = [1, 2, 4, 8, 16, 32].map(size_of);
+    procedures() + &by_hand.iter().map(named).chain(sizes).chain(comparisons).collect::<String>()
 }
 
 /// Bindings that pass a function's arguments alike share one wrapper.
 fn procedures() -> String {
     let mut wrappers = BTreeMap::<String, Vec<String>>::new();
-    for binding in [Binding::Integers, Binding::Types, Binding::Sections] {
+    for binding in [Binding::Integers, Binding::Types, Binding::Sections, Binding::Mpich] {
         for function in bound(binding) {
             wrappers.entry(wrapper(&function, binding)).or_default().extend(symbols(&function, binding));
         }
@@ -40,6 +42,7 @@ fn symbols(function: &Function, binding: Binding) -> Vec<String> {
                 function.parameters().any(|it| it.name == "baseptr").then(|| format!("{name}_cptr"));
             [name].into_iter().chain(with_pointer).flat_map(|name| spellings(&name)).collect()
         }
+        Binding::Mpich => mpich_names::of_function(function),
         _ if function.takes_sections(binding) => vec![format!("P{name}"), name],
         _ => ["", "p"].map(|prefix| format!("{prefix}{name}_").to_lowercase()).into(),
     }
@@ -103,6 +106,14 @@ fn steps(parameter: &Parameter, form: Form) -> [String; 3] {
         Form::Described(slot) => {
             return ["".into(), format!("described({}, {slot})", parameter.name), "".into()];
         }
+        Form::GnuDescribed(slot) => {
+            return ["".into(), format!("GnuArray::new({}).in_place({slot})", parameter.name), "".into()];
+        }
+        Form::GnuData if parameter.constant => {
+            ["let mut $ = GnuArray::new($).side_by_side(false); ", "$.start()", ""]
+        }
+        Form::GnuData => ["let mut $ = GnuArray::new($).side_by_side(true); ", "$.start()", ""],
+        Form::GnuAddress => ["", "GnuArray::new($).start()", ""],
         Form::Untouched => ["let mut $ = 0_usize; ", "(&raw mut $).cast()", ""],
         Form::Status => ["", "statuses($)", ""],
         Form::Weights => ["", "edge_weights($)", ""],
@@ -146,14 +157,16 @@ fn steps(parameter: &Parameter, form: Form) -> [String; 3] {
     .map(|step| step.replace('$', &parameter.name))
 }
 
-/// `MPI_SIZEOF` of one kind, under the names that our module and MPICH's have for it.
-fn size_of((kind, _, bytes): &(&str, &str, usize)) -> String {
+/// `MPI_SIZEOF` of the kinds with so many bytes, under the names that our module and MPICH's have for them.
+fn size_of(bytes: usize) -> String {
+    let shapes = |(kind, ..): (&'static str, _, _)| {
+        (0..=MOST_DIMENSIONS).map(move |dimensions| format!("mpi_sizeof_{kind}_{dimensions}"))
+    };
     let ours =
-        (0..=MOST_DIMENSIONS).flat_map(|dimensions| spellings(&format!("mpi_sizeof_{kind}_{dimensions}")));
-    let theirs = ["", "v"].map(|shape| format!("__mpi_sizeofs_MOD_mpi_sizeof_{kind}{shape}"));
+        SIZED.iter().copied().filter(|it| it.2 == bytes).flat_map(shapes).flat_map(|name| spellings(&name));
     format!(
-        "#[unsafe(no_mangle)]\npub extern \"C\" fn size_of_{kind}(_: *const u8, size: &mut c_int, ierror: &mut c_int) \
-         {{ (*size, *ierror) = ({bytes}, 0) }}\n{}",
-        aliases(&format!("size_of_{kind}"), ours.chain(theirs))
+        "#[unsafe(no_mangle)]\npub extern \"C\" fn size_of_{bytes}(_: *const u8, size: &mut c_int, ierror: Option<&mut c_int>) \
+         {{ *size = {bytes}; if let Some(ierror) = ierror {{ *ierror = 0 }} }}\n{}",
+        aliases(&format!("size_of_{bytes}"), ours.chain(mpich_names::of_size_of(bytes)))
     )
 }
