@@ -23,6 +23,13 @@ pub(crate) struct Scatter {
     start: usize,
 }
 
+impl Scatter {
+    /// Whether the buffer's first `len` bytes end inside a predefined element.
+    pub fn splits_an_element(&self, len: usize) -> bool {
+        self.start == 0 && self.datatype.elements(len).is_none()
+    }
+}
+
 /// A buffer without its scatter, which is all that most requests need to keep.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {

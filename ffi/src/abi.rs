@@ -12,6 +12,8 @@ pub trait Abi: Constants + Sized + Send + Sync + 'static {
     const NAME: &'static str;
     /// The version of MPI's standard ABI that this is, or -1 twice.
     const STANDARD_VERSION: (i32, i32);
+    /// Whether an object that was never given an error handler uses the one that `MPI_COMM_WORLD` has now.
+    const BORROWS_WORLDS_HANDLER: bool;
 
     fn to_int(handle: Self::Handle) -> i32;
     fn from_int(handle: i32) -> Self::Handle;

@@ -43,7 +43,7 @@ impl<A: Abi> Side<A> {
     #[inline(always)]
     pub(crate) fn elements(&self) -> Outcome<Elements> {
         let count = self.count.natural(Class::Count)?;
-        let datatype = datatypes::committed::<A>(self.datatype)?;
+        let datatype = datatypes::of_elements::<A>(self.datatype, count)?;
         let Some(bytes) = count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize)
         else {
             return Err(self.count.refuse(Class::Count, "the size of so many elements overflows"));
@@ -173,6 +173,12 @@ fn refuse_base(base: Arg<*mut u8>) -> Failure {
     }
 }
 
+#[cold]
+pub(crate) fn refuse_alias(base: Arg<*mut u8>) -> Failure {
+    base.with("in the call's other buffer")
+        .refuse(Class::Buffer, "they must differ; a collective takes MPI_IN_PLACE for that")
+}
+
 /// One block of elements for each peer, not checked yet.
 pub struct Blocks<A: Abi> {
     pub(crate) base: Arg<*mut u8>,
@@ -207,6 +213,18 @@ impl<A: Abi> Blocks<A> {
             buffers.push(self.buffer(peer, unit)?);
         }
         Ok(buffers)
+    }
+
+    /// Whether the very same arguments describe both.
+    #[inline(always)]
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let same_types = || match (&self.types, &other.types) {
+            (BlockTypes::Same(own), BlockTypes::Same(other)) => own.value == other.value,
+            (BlockTypes::Each(own), BlockTypes::Each(other)) => own.0.value == other.0.value,
+            _ => false,
+        };
+        let arrays = |it: &Self| [it.base.value, it.counts.start.value, it.displacements.start.value];
+        arrays(self) == arrays(other) && same_types()
     }
 
     /// `None` for `MPI_IN_PLACE`.
@@ -269,12 +287,14 @@ impl<A: Abi> Operands<A> {
     #[inline(always)]
     pub(crate) fn buffers(&self) -> Outcome<(Option<Loan>, Loan)> {
         let (send, receive) = (self.send.unless_in_place()?, self.receive.loan()?);
-        if self.send.base.value == self.receive.base.value && !receive.is_empty() && send.is_some() {
-            let same = self.send.base.with("the receive buffer");
-            return Err(
-                same.refuse(Class::Buffer, "they must differ; a collective takes MPI_IN_PLACE for that")
-            );
+        if self.is_aliased() && !receive.is_empty() && send.is_some() {
+            return Err(refuse_alias(self.send.base));
         }
         Ok((send, receive))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_aliased(&self) -> bool {
+        self.send.base.value == self.receive.base.value
     }
 }

@@ -123,6 +123,15 @@ pub(crate) fn committed<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Datatype> 
     Some(get::<A>(handle)?).filter(|datatype| datatype.is_committed()).ok_or_else(uncommitted)
 }
 
+/// The type of `count` elements. As in MPICH, none at all may have the null datatype.
+#[inline(always)]
+pub(crate) fn of_elements<A: Abi>(handle: Arg<i32>, count: usize) -> Outcome<&'static Datatype> {
+    if count == 0 && handle.value == A::DATATYPE_NULL {
+        return Ok(Datatype::basic(Basic::Byte));
+    }
+    committed::<A>(handle)
+}
+
 pub(crate) fn labels<A: Abi>(handle: Arg<i32>) -> Outcome<&'static Labels> {
     static PREDEFINED: LazyLock<Vec<Labels>> =
         LazyLock::new(|| Basic::ALL.iter().map(|basic| Labels::named(basic.name())).collect());

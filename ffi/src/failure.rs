@@ -151,8 +151,8 @@ fn raise<A: Abi>(failure: Failure, call: &&str, object: i32) -> i32 {
         predefined.into_iter().rev().find(|(_, handler)| handler.action != Handler::Fatal)
     };
     let code = failure.code::<A>(call);
-    let (object, handler) =
-        of_call.or_else(of_request).or_else(of_file).or_else(of_nothing).unwrap_or_default();
-    handler.invoke(object, code, || failure.describe(call));
-    code
+    let own = of_call.or_else(of_request).or_else(of_file).or_else(of_nothing).unwrap_or_default();
+    let borrowed = Communicator::predefined().filter(|_| A::BORROWS_WORLDS_HANDLER && !own.1.is_chosen);
+    let (object, handler) = borrowed.map_or(own, |[world, _]| handling(world));
+    handler.invoke(object, code, || failure.describe(call))
 }

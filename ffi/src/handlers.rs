@@ -29,19 +29,25 @@ object!(Function, 5, Errhandler, "error handler");
 pub(crate) struct Errhandler {
     pub(crate) action: Handler<Function>,
     held: Option<Arc<Held<Function>>>,
+    /// False for the fatal handler that an object starts with.
+    pub(crate) is_chosen: bool,
 }
 
 impl Errhandler {
     pub(crate) fn returning() -> Self {
-        Errhandler { action: Handler::Return, held: None }
+        Errhandler { action: Handler::Return, held: None, is_chosen: true }
     }
 
     pub(crate) fn from_handle<A: Abi>(handle: Arg<i32>) -> Outcome<Self> {
         match Self::predefined::<A>().into_iter().find(|&(predefined, _)| predefined == handle.value) {
-            Some((_, action)) => Ok(Errhandler { action, held: None }),
+            Some((_, action)) => Ok(Errhandler { action, held: None, is_chosen: true }),
             None => {
                 let (function, held) = Function::hold(handle, A::ERRHANDLER_NULL)?;
-                Ok(Errhandler { action: Handler::User(*function), held: Some(Arc::new(held)) })
+                Ok(Errhandler {
+                    action: Handler::User(*function),
+                    held: Some(Arc::new(held)),
+                    is_chosen: true,
+                })
             }
         }
     }
@@ -85,7 +91,8 @@ impl Errhandler {
         ]
     }
 
-    pub(crate) fn invoke(&self, object: i32, mut code: i32, text: impl FnOnce() -> String) {
+    /// Returns the code, which a program's handler may have changed.
+    pub(crate) fn invoke(&self, object: i32, mut code: i32, text: impl FnOnce() -> String) -> i32 {
         match self.action {
             Handler::Fatal | Handler::Abort => runtime::abort(1, &(text() + &caller::describe())),
             Handler::Return => {}
@@ -97,6 +104,7 @@ impl Errhandler {
                 function(&mut (object as isize), &mut code);
             },
         }
+        code
     }
 }
 

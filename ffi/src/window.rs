@@ -3,12 +3,15 @@
 use crate::abi::Abi;
 use crate::argument::{Arg, Int};
 use crate::attribute::Value;
+use crate::calls::info::Hints;
 use crate::datatypes::{self, Labels};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, lock};
 use crate::handlers::Attached;
 use crate::registry::{Object, object};
 use crate::take::Take;
 use std::ffi::c_int;
+use std::sync::Mutex;
+use weft::info::Info;
 use weft::{Class, Flavour, Place, Window};
 
 pub struct Win {
@@ -16,6 +19,8 @@ pub struct Win {
     pub(crate) handle: i32,
     pub(crate) handler: Attached,
     pub(crate) labels: Labels,
+    /// The standard's hints, as the program last gave them.
+    pub(crate) hints: Mutex<Info>,
     /// What the predefined attributes point to.
     base: usize,
     size: isize,
@@ -27,7 +32,7 @@ pub struct Win {
 object!(Win, 8, Win, "window");
 
 impl Win {
-    pub(crate) fn register<A: Abi>(mut window: Window) -> Outcome<i32> {
+    pub(crate) fn register<A: Abi>(mut window: Window, given: Hints) -> Outcome<i32> {
         if crate::hooks::are_on() {
             window.close_express();
         }
@@ -39,12 +44,15 @@ impl Win {
             Flavour::Dynamic => A::WIN_FLAVOR_DYNAMIC,
         };
         let (base, size, unit) = (own.base.expose_provenance(), own.len as isize, own.unit as c_int);
+        let mut hints = usual_hints(&window);
+        note_hints(&mut hints, given);
         let (handler, labels) = Default::default();
         Self::add(|handle| Win {
             window,
             handle,
             handler,
             labels,
+            hints: hints.into(),
             base,
             size,
             unit,
@@ -67,6 +75,28 @@ impl Win {
     }
 }
 
+fn usual_hints(window: &Window) -> Info {
+    let mut info = Info::default();
+    info.set("no_locks", "false");
+    info.set("accumulate_ordering", "rar,raw,war,waw");
+    info.set("accumulate_ops", "same_op_no_op");
+    info.set("same_size", "false");
+    info.set("same_disp_unit", "false");
+    if let Some(adjacent) = window.is_adjacent() {
+        info.set("alloc_shared_noncontig", (!adjacent).to_string());
+    }
+    info
+}
+
+/// Takes the values of the keys that `known` has.
+pub(crate) fn note_hints(known: &mut Info, given: Hints) {
+    for (key, value) in given.map(lock).iter().flat_map(|given| given.iter()) {
+        if known.get(key).is_some() {
+            known.set(key, value);
+        }
+    }
+}
+
 impl<A: Abi> Take<A> {
     #[inline(always)]
     pub fn win_object(win: Arg<A::Handle>) -> Outcome<&'static Win> {
@@ -85,8 +115,8 @@ impl<A: Abi> Take<A> {
         count: Arg<impl Int>,
         datatype: Arg<A::Handle>,
     ) -> Outcome<Place<'static>> {
-        let (count, datatype) =
-            (count.natural(Class::Count)?, datatypes::committed::<A>(Self::handle(datatype)?)?);
+        let count = count.natural(Class::Count)?;
+        let datatype = datatypes::of_elements::<A>(Self::handle(datatype)?, count)?;
         Ok(Place { rank: Self::dest(rank)?, displacement: displacement.value as isize, count, datatype })
     }
 

@@ -44,6 +44,9 @@ static void data(void) {
     double real = 0, sum;
     MPI_Datatype type;
     REFUSED(MPI_Send(x, -3, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "count is -3");
+    REFUSED(MPI_Send(x, 1, MPI_DATATYPE_NULL, 0, 0, WORLD), MPI_ERR_TYPE, "null datatype");
+    CHECK_EQUAL(MPI_Sendrecv(NULL, 0, MPI_DATATYPE_NULL, rank, 0, NULL, 0, MPI_DATATYPE_NULL, rank, 0, WORLD, MPI_STATUS_IGNORE),
+                MPI_SUCCESS);
     REFUSED(MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER, "buf is NULL");
     REFUSED(MPI_Send(MPI_IN_PLACE, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER, "buf is MPI_IN_PLACE");
     REFUSED(MPI_Send_c(x, 1LL << 61, MPI_DOUBLE, 0, 0, WORLD), MPI_ERR_COUNT, "count is 2305843009213693952");
@@ -88,6 +91,65 @@ static void truncation(void) {
 }
 
 /* None of the five is a live handle. */
+static void mismatched_lengths(void) {
+    int in[8];
+    char out[sizeof in] = {0};
+    int code = MPI_Bcast(in, rank == 0 ? 2 : 8, MPI_INT, 0, WORLD);
+    if (rank > 0) refused(code, MPI_ERR_COUNT, "MPI_Bcast(", "8 bytes are sent where 32 are expected");
+
+    MPI_Datatype spaced;
+    MPI_Request request;
+    MPI_Type_vector(4, 1, 2, MPI_INT, &spaced);
+    MPI_Type_commit(&spaced);
+    for (int bytes = 0; bytes <= 16; bytes++) {
+        MPI_Isend(out, bytes, MPI_BYTE, (rank + 1) % ranks, 9, WORLD, &request);
+        code = MPI_Recv(in, 1, spaced, (rank + ranks - 1) % ranks, 9, WORLD, MPI_STATUS_IGNORE);
+        if (bytes % sizeof *in) refused(code, MPI_ERR_TYPE, "MPI_Recv(", "ends inside an element");
+        else CHECK_EQUAL(code, MPI_SUCCESS);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    MPI_Type_free(&spaced);
+}
+
+static void aliased_buffers(void) {
+    int x[2] = {0}, *own = &x[rank], ones[2] = {1, 1}, places[2] = {0, 1};
+    const char *words = "is in the call's other buffer";
+    MPI_Request request;
+    REFUSED(MPI_Gather(own, 1, MPI_INT, x, 1, MPI_INT, rank, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Gatherv(own, 1, MPI_INT, x, ones, places, MPI_INT, rank, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Iscatter(x, 1, MPI_INT, own, 1, MPI_INT, rank, WORLD, &request), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Scatterv(x, ones, places, MPI_INT, own, 1, MPI_INT, rank, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Allgather(own, 1, MPI_INT, x, 1, MPI_INT, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Allgatherv(own, 1, MPI_INT, x, ones, places, MPI_INT, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Alltoall(x, 1, MPI_INT, x, 1, MPI_INT, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Alltoallv(x, ones, places, MPI_INT, x, ones, places, MPI_INT, WORLD), MPI_ERR_BUFFER, words);
+    REFUSED(MPI_Exscan(x, x, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER, words);
+    /* Empty buffers cannot overlap, and nor do two halves of one array. */
+    int none[2] = {0}, halves[4] = {0}, later[2] = {2, 3};
+    CHECK_EQUAL(MPI_Allgather(x, 0, MPI_INT, x, 0, MPI_INT, WORLD), MPI_SUCCESS);
+    CHECK_EQUAL(MPI_Alltoallv(x, none, places, MPI_INT, x, none, places, MPI_INT, WORLD), MPI_SUCCESS);
+    CHECK_EQUAL(MPI_Alltoallv(halves, ones, places, MPI_INT, halves, ones, later, MPI_INT, WORLD), MPI_SUCCESS);
+}
+
+static void failed_constructors(void) {
+    int too_many = ranks + 1, negative = -1;
+    MPI_Comm comm = WORLD;
+    MPI_Datatype type = MPI_INT;
+    CHECK(MPI_Cart_create(WORLD, 1, &too_many, &negative, 0, &comm) != MPI_SUCCESS && comm == MPI_COMM_NULL);
+    CHECK(MPI_Type_indexed(1, &negative, &too_many, MPI_INT, &type) != MPI_SUCCESS && type == MPI_DATATYPE_NULL);
+}
+
+static void forgive(MPI_Comm *comm, int *code, ...) { (void)comm, *code = MPI_SUCCESS; }
+
+static void a_handler_chooses_the_code(void) {
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(forgive, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    CHECK_EQUAL(MPI_Comm_rank(WORLD, NULL), MPI_SUCCESS);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Errhandler_free(&handler);
+}
+
 static void dead_handles(MPI_Comm comm, MPI_Datatype type, MPI_Group group, MPI_Info info, MPI_Op op) {
     int x = 0, y;
     REFUSED(MPI_Send(&x, 1, MPI_INT, 0, 0, comm), MPI_ERR_COMM, "comm is 0x");
@@ -157,6 +219,10 @@ int main(void) {
     envelopes();
     data();
     truncation();
+    mismatched_lengths();
+    aliased_buffers();
+    failed_constructors();
+    a_handler_chooses_the_code();
     handles();
     return MPI_Finalize();
 }

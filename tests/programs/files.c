@@ -305,6 +305,8 @@ static void properties(void) {
     CHECK(value && !strcmp(text, "4096"));
     MPI_Info_get(info, "romio_cb_write", 20, text, &value);
     CHECK(value && !strcmp(text, "enable"));
+    MPI_Info_get(info, "filename", 20, text, &value);
+    CHECK(value && !strcmp(text, current_test));
     MPI_File_get_amode(file, &value);
     CHECK_EQUAL(value, SCRATCH);
     MPI_File_get_group(file, &group);
@@ -387,6 +389,14 @@ static void mistakes(void) {
     CHECK_ERROR(MPI_File_read_all_end(file, &value, &status), MPI_ERR_IO);
     CHECK_ERROR(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "ebcdic", MPI_INFO_NULL), MPI_ERR_UNSUPPORTED_DATAREP);
     CHECK_ERROR(MPI_File_set_view(file, 0, MPI_INT, rank ? MPI_INT : MPI_SHORT, "native", MPI_INFO_NULL), MPI_ERR_TYPE);
+    const int misplaced[][2] = {{-1, 4}, {4, 0}};
+    for (int i = 0; i < COUNT(misplaced); i++) {
+        MPI_Datatype filetype;
+        MPI_Type_create_indexed_block(2, 2, misplaced[i], MPI_INT, &filetype);
+        MPI_Type_commit(&filetype);
+        CHECK_ERROR(MPI_File_set_view(file, 0, MPI_INT, filetype, "native", MPI_INFO_NULL), MPI_ERR_IO);
+        MPI_Type_free(&filetype);
+    }
     OK(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL));
     CHECK_ERROR(MPI_File_read(file, &value, 3, MPI_CHAR, &status), MPI_ERR_TYPE);
     MPI_File stale = file;

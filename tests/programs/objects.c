@@ -123,6 +123,8 @@ static void names(void) {
     int length;
     MPI_Comm_get_name(WORLD, name, &length);
     CHECK(!strcmp(name, "MPI_COMM_WORLD") && length == 14);
+    MPI_Type_get_name(MPI_C_FLOAT_COMPLEX, name, &length);
+    CHECK(!strcmp(name, "MPI_C_COMPLEX"));
     MPI_Type_get_name(MPI_DOUBLE_INT, name, &length);
     CHECK(!strcmp(name, "MPI_DOUBLE_INT"));
     memset(overlong, 'x', sizeof overlong - 1);

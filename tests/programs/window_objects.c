@@ -35,6 +35,15 @@ static void attributes_names_and_hints(void) {
         MPI_Win_get_info(w.win, &info);
         MPI_Info_get_string(info, "accumulate_ordering", &(int){sizeof text}, text, &found);
         CHECK(found && !strcmp(text, "rar,raw,war,waw"));
+        MPI_Info_set(info, "accumulate_ordering", "none");
+        MPI_Info_set(info, "colour", "green");
+        MPI_Win_set_info(w.win, info);
+        MPI_Info_free(&info);
+        MPI_Win_get_info(w.win, &info);
+        MPI_Info_get_string(info, "accumulate_ordering", &(int){sizeof text}, text, &found);
+        CHECK(found && !strcmp(text, "none"));
+        MPI_Info_get_string(info, "colour", &(int){sizeof text}, text, &found);
+        CHECK(!found);
         MPI_Info_free(&info);
 
         MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, count_deletion, &key, NULL);
@@ -132,6 +141,35 @@ static void bad_arguments_get_their_class_and_write_nothing(void) {
     }
 }
 
+static void a_fence_begins_an_epoch_only_if_an_operation_follows(void) {
+    Window w = open_window(ALLOCATED, 8);
+    int other = (rank + 1) % ranks, value;
+    MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+    MPI_Win_fence(0, w.win);
+    MPI_Get(&value, 1, MPI_INT, other, 0, 1, MPI_INT, w.win);
+    CHECK_ERROR(MPI_Win_lock(MPI_LOCK_SHARED, other, 0, w.win), MPI_ERR_RMA_SYNC);
+    CHECK_ERROR(MPI_Win_lock_all(0, w.win), MPI_ERR_RMA_SYNC);
+    CHECK_ERROR(MPI_Win_start(MPI_GROUP_EMPTY, 0, w.win), MPI_ERR_RMA_SYNC);
+    MPI_Win_fence(0, w.win);
+    CHECK_EQUAL(MPI_Win_lock(MPI_LOCK_SHARED, other, 0, w.win), MPI_SUCCESS);
+    MPI_Win_unlock(other, w.win);
+    CHECK_ERROR(MPI_Get(&value, 1, MPI_INT, other, 0, 1, MPI_INT, w.win), MPI_ERR_RMA_SYNC);
+    close_window(&w);
+}
+
+/* As under MPICH. */
+static void objects_without_a_handler_borrow_the_worlds(void) {
+    Window w = open_window(CREATED, 8);
+    MPI_Comm copy;
+    MPI_Comm_dup(WORLD, &copy);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK_ERROR(MPI_Win_unlock_all(w.win), MPI_ERR_RMA_SYNC);
+    CHECK_ERROR(MPI_Comm_size(copy, NULL), MPI_ERR_ARG);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_free(&copy);
+    close_window(&w);
+}
+
 static void detached_memory_is_out_of_reach(void) {
     enum { BYTES = 100000 };
     Window w = open_window(DYNAMIC, BYTES);
@@ -190,4 +228,5 @@ static void all_ranks_hear_when_one_cannot_make_its_part(void) {
 
 TESTS(TEST(attributes_names_and_hints), TEST(each_target_has_its_own_unit), TEST(shared_memory_is_loaded_and_stored),
       TEST(bad_arguments_get_their_class_and_write_nothing), TEST(detached_memory_is_out_of_reach),
+      TEST(a_fence_begins_an_epoch_only_if_an_operation_follows), TEST(objects_without_a_handler_borrow_the_worlds),
       TEST(a_handler_hears_of_its_window), TEST(all_ranks_hear_when_one_cannot_make_its_part))

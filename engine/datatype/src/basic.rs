@@ -119,7 +119,7 @@ predefined! {
     Double "MPI_DOUBLE" F64, Floating;
     LongDouble "MPI_LONG_DOUBLE" Scalar::LONG_DOUBLE, Floating;
     CBool "MPI_C_BOOL" U8, Truth;
-    CFloatComplex "MPI_C_FLOAT_COMPLEX" F32, Parts;
+    CFloatComplex "MPI_C_COMPLEX" F32, Parts;
     CDoubleComplex "MPI_C_DOUBLE_COMPLEX" F64, Parts;
     CLongDoubleComplex "MPI_C_LONG_DOUBLE_COMPLEX" Scalar::LONG_DOUBLE, Parts;
     CxxBool "MPI_CXX_BOOL" U8, Truth;

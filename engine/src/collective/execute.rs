@@ -5,6 +5,7 @@ use super::call::{Call, Lists};
 use super::describe::unequal;
 use super::op::Reducer;
 use super::schedule::{Area, BY_MESSAGE, Readers, Schedule, Span, Step};
+use super::shape::Operation;
 use super::stream;
 use crate::buffer::{self, SHORTEST_HANDED_OVER};
 use crate::{Buffer, Engine, Envelope, Error, Lane, Loan, Mode, Request, Result};
@@ -28,6 +29,9 @@ pub struct Cursor {
     /// Set once a post shows that its writer runs another schedule, whose posts may never come.
     estranged: bool,
     claim: Option<Claim>,
+    /// A broadcast's latest receive, and the bytes that it must get. Programs give the other collectives more
+    /// room than a block needs, as other libraries allow.
+    exact: Option<(Request, usize)>,
 }
 
 /// What the steps work on.
@@ -100,6 +104,10 @@ impl<'a> Executor<'a> {
                     self.requests.pop();
                     if let Some(error) = status.error {
                         self.fail(error);
+                    }
+                    match self.cursor.exact.take_if(|(exact, _)| *exact == request) {
+                        Some((_, room)) if status.bytes < room => self.fail(unequal(status.bytes, room)),
+                        _ => {}
                     }
                 }
             }
@@ -236,6 +244,9 @@ impl<'a> Executor<'a> {
         let (_, sender) = self.signs(peer);
         let (envelope, buffer) = (self.envelope(sender), self.own_place(into).buffer(into.len));
         let started = self.lane.irecv(envelope, buffer);
+        if self.call.shape.operation == Operation::Broadcast {
+            self.cursor.exact = started.as_ref().ok().map(|&request| (request, into.len));
+        }
         self.track(started);
     }
 

@@ -172,7 +172,7 @@ pub fn balance_dimensions(ranks: i32, dimensions: &mut [i32]) -> Result<()> {
     Ok(())
 }
 
-/// Finds the falling list of factors whose ends are closest; among equals, the one that starts lowest.
+/// Finds the falling list of factors whose ends are closest; among equals, as in MPICH, the one that ends highest.
 struct Search {
     divisors: Vec<i32>,
     count: usize,
@@ -185,7 +185,11 @@ impl Search {
         let spread = |factors: &[i32]| Some(factors.first()? - factors.last()?);
         let left = (self.count - self.chosen.len()) as u32;
         if left == 0 {
-            if spread(&self.best).is_none_or(|best| spread(&self.chosen) < Some(best)) {
+            let ends_higher = || self.chosen.iter().rev().gt(self.best.iter().rev());
+            let is_better = |best| {
+                spread(&self.chosen) < Some(best) || spread(&self.chosen) == Some(best) && ends_higher()
+            };
+            if spread(&self.best).is_none_or(is_better) {
                 self.best.clone_from(&self.chosen);
             }
             return;
@@ -194,7 +198,7 @@ impl Search {
         for index in 0..self.divisors.partition_point(|&factor| factor <= most.min(rest)) {
             let factor = self.divisors[index];
             let largest = self.chosen.first().copied().unwrap_or(factor);
-            if spread(&self.best).is_some_and(|best| largest - smallest_at_most >= best) {
+            if spread(&self.best).is_some_and(|best| largest - smallest_at_most > best) {
                 return;
             }
             if rest % factor == 0 && factor.checked_pow(left).is_none_or(|reach| reach >= rest) {
@@ -232,6 +236,7 @@ mod tests {
             assert_eq!((a * b * c, Some(a - c)), (ranks, spreads.min()));
         }
         assert_eq!(balanced(6, [0, 3, 0]).unwrap(), [2, 3, 1]);
+        assert_eq!(balanced(5040, [0; 3]).unwrap(), [21, 16, 15]);
         assert_eq!(balanced(i32::MAX, [0; 2]).unwrap(), [i32::MAX, 1]);
         assert_eq!(balanced(2_095_133_040, [0; 40]).unwrap()[..4], [19, 17, 13, 11]);
         assert_eq!(balanced(2_095_133_040, [0; 7]).unwrap().iter().product::<i32>(), 2_095_133_040);

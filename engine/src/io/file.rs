@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -25,6 +25,8 @@ const LOCAL_AGGREGATORS: usize = 8;
 /// A file that the ranks of a communicator have open. Offsets count the etypes of a rank's [`View`].
 pub struct File {
     pub(super) site: Arc<Site>,
+    /// As the program gave it.
+    name: PathBuf,
     pub(super) mode: Mode,
     pub(super) state: Mutex<State>,
     pub(super) shared: SharedPointer,
@@ -73,6 +75,7 @@ impl File {
         Ok(Self {
             shared: SharedPointer::new(&comm, pointer)?,
             site: Arc::new(Site { comm, disk, local, locks, unique, candidates, spare: Mutex::default() }),
+            name: name.into(),
             mode,
             state: Mutex::new(State { rules, pointer }),
             workers: Default::default(),
@@ -138,7 +141,7 @@ impl File {
     /// The hints in use.
     pub fn info(&self) -> Info {
         let mut info = Info::default();
-        info.set("filename", self.site.disk.path.as_os_str().as_bytes());
+        info.set("filename", self.name.as_os_str().as_bytes());
         self.state.lock().rules.hints.describe(&mut info);
         info
     }
@@ -208,6 +211,7 @@ impl File {
         };
         let view =
             displacement.and_then(|displacement| View::new(displacement, etype, filetype, representation));
+        let view = if self.mode.has(Mode::READ_ONLY) { view } else { view.and_then(View::for_writing) };
         let view = Arc::new(agree::outcome(self.comm(), view)?);
         self.shared.set(0);
         // This also keeps the others from the shared pointer until it is set.

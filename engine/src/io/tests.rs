@@ -203,9 +203,16 @@ fn random_views_match_the_model() {
 #[test]
 fn a_view_may_repeat_bytes_for_reading() {
     on_ranks(1, |world, path| {
+        let overlapping = byte().indexed(&[3, 3], &[0, 1]).unwrap();
+        overlapping.commit();
         let file = open(world, path, &Info::default());
         file.write(Position::At(0), Together, b"abcdefgh").unwrap();
-        set_view(&file, 0, &byte().indexed(&[3, 3], &[0, 1]).unwrap());
+        let refused =
+            file.set_view(Some(0), byte(), &overlapping, Representation::native(), &Info::default());
+        assert_eq!(refused.unwrap_err().class(), Class::Io);
+        file.close().unwrap();
+        let file = File::open(world, path, Mode::READ_ONLY, &Info::default()).unwrap();
+        set_view(&file, 0, &overlapping);
         let mut text = [b'.'; 14];
         assert_eq!(file.read(Position::Own, Together, &mut text), Ok(12));
         assert_eq!(&text, b"abcbcdefgfgh..");

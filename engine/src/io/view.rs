@@ -40,7 +40,11 @@ impl View {
         } else if !tile.size().is_multiple_of(unit) {
             format!("the filetype's {} bytes are not a whole number of etypes of {unit}", tile.size())
         } else if tile.size() > 0 && tile.true_lower_bound() < 0 {
-            format!("the filetype has data at the negative displacement {}", tile.true_lower_bound())
+            let text =
+                format!("the filetype has data at the negative displacement {}", tile.true_lower_bound());
+            return Err(Error::new(Class::Io, text));
+        } else if tile.size() > 0 && tile.true_lower_bound() < tile.run_at(0).0 {
+            return Err(Error::new(Class::Io, "the filetype has data below its first displacement"));
         } else if displacement >= LIMIT {
             return Err(too_far());
         } else {
@@ -49,6 +53,12 @@ impl View {
             return Ok(Self { displacement, etype, filetype, representation, unit, tile, ascending });
         };
         Err(Error::new(Class::Type, problem))
+    }
+
+    /// Refuses a view that only a file opened for reading alone may have.
+    pub(super) fn for_writing(self) -> Result<Self> {
+        let text = "the filetype's parts go back or overlap, and the file is open for writing";
+        if self.ascending { Ok(self) } else { Err(Error::new(Class::Io, text)) }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -64,7 +64,9 @@ impl Protocol {
                 let Some((envelope, payload)) = wire::parse::<Envelope>(packet) else { return false };
                 // With a wildcard's own value left in, a header could pass for the envelope.
                 let tag = if wanted.tag == ANY_TAG { envelope.tag.max(0) } else { wanted.tag };
-                let fits = envelope == Envelope { tag, ..wanted } && payload.len() <= buffer.len();
+                let fits = envelope == Envelope { tag, ..wanted }
+                    && (payload.len() == buffer.len()
+                        || payload.len() < buffer.len() && buffer.as_contiguous().is_some());
                 if fits {
                     buffer.unpack(0, payload);
                     (got.tag, len) = (tag, payload.len());
@@ -149,8 +151,23 @@ impl Protocol {
         if len > slot.span.len {
             return self.truncate(index, len);
         }
-        slot.span.len = len;
+        if len < std::mem::replace(&mut slot.span.len, len) && slot.has_extra {
+            self.require_whole_elements(index, len);
+        }
         len
+    }
+
+    #[inline(never)]
+    fn require_whole_elements(&mut self, index: u32, len: usize) {
+        let Envelope { source, tag, .. } = self.requests.slot(index).envelope;
+        let extra = self.requests.extra(index);
+        if extra.scatter.as_ref().is_some_and(|scatter| scatter.splits_an_element(len)) {
+            let message = format!(
+                "a message of {len} bytes from rank {source} with tag {tag} ends inside an element of the \
+                 receive's datatype, so it was sent as another type"
+            );
+            extra.error = Some(Error::new(Class::Type, message));
+        }
     }
 
     #[cold]

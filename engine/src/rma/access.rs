@@ -107,9 +107,17 @@ impl Window {
         self.carry_out(target, Job { spot, work, out, back: result })
     }
 
+    /// Whether an epoch covers an operation on `target`.
     #[inline(always)]
-    pub(super) fn is_open(&self, target: &Target) -> bool {
-        target.grant.get() != Grant::None || self.blanket.get() != Blanket::None
+    pub(super) fn admits(&self, target: &Target) -> bool {
+        if target.grant.get() != Grant::None {
+            return true;
+        }
+        let blanket = self.blanket.get();
+        if blanket == Blanket::Fence {
+            self.blanket.set(Blanket::UsedFence);
+        }
+        blanket != Blanket::None
     }
 
     /// `None` for [`PROC_NULL`].
@@ -119,7 +127,7 @@ impl Window {
         let Some(target) = self.targets.get(rank as u32 as usize) else {
             return if rank == PROC_NULL { Ok(None) } else { Err(self.bad_rank(rank)) };
         };
-        if !self.is_open(target) {
+        if !self.admits(target) {
             return Err(no_epoch(rank));
         }
         let len = datatype.size_of(count)?;

@@ -76,12 +76,12 @@ impl Window {
     pub fn start(&self, targets: &Group) -> Result<()> {
         self.require_no_access("start an epoch")?;
         self.members(targets).try_for_each(|member| member.map(drop))?;
+        self.leave_fences("start an epoch")?;
         self.epochs.started.store(true, Relaxed);
         let Access { targets: members, posts_used } = &mut *self.epochs.access.lock();
         members.clear();
         members.extend(self.members(targets).flatten());
         posts_used.resize(self.targets.len(), 0);
-        self.blanket.set(Blanket::None);
         for &member in &*members {
             let target = &self.targets[member];
             match target.control.filter(|_| target.mapped) {
@@ -153,7 +153,18 @@ impl Window {
         })
     }
 
-    /// A fence's epoch does not count, since nothing says whether the last fence began one.
+    /// Another kind of epoch shows that the last fence began none, unless an operation has followed that fence.
+    #[inline(always)]
+    pub(super) fn leave_fences(&self, wish: &str) -> Result<()> {
+        match self.blanket.get() {
+            Blanket::UsedFence => return Err(in_fence_epoch(wish)),
+            Blanket::Fence => self.blanket.set(Blanket::None),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A fence's epoch does not count.
     pub(super) fn require_no_access(&self, wish: &str) -> Result<()> {
         let refuse = |why: &str| Err(out_of_order(format!("the window cannot {wish} while {why}")));
         if matches!(self.blanket.get(), Blanket::Locked | Blanket::Unchecked) {
@@ -179,4 +190,11 @@ impl Window {
         }
         self.require_no_access(wish)
     }
+}
+
+#[cold]
+fn in_fence_epoch(wish: &str) -> Error {
+    out_of_order(format!(
+        "the window cannot {wish} while a fence's epoch has operations: call MPI_Win_fence first"
+    ))
 }

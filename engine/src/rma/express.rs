@@ -76,7 +76,7 @@ impl Window {
     #[inline(always)]
     fn mapped(&self, rank: i32, displacement: isize, len: usize) -> Option<(Buffer, Option<Control>)> {
         let target =
-            self.targets.get(rank as u32 as usize).filter(|target| target.express && self.is_open(target))?;
+            self.targets.get(rank as u32 as usize).filter(|target| target.express && self.admits(target))?;
         let offset = displacement.checked_mul(target.unit)? as usize;
         // SAFETY: the bytes lie inside the target's memory, which is mapped until the window is freed.
         (offset <= target.len.checked_sub(len)?)

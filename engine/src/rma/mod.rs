@@ -84,7 +84,9 @@ enum Grant {
 #[repr(u8)]
 enum Blanket {
     None,
+    /// After a fence that has had no operation since, and so may have been the last.
     Fence,
+    UsedFence,
     Locked,
     Unchecked,
 }

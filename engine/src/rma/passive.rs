@@ -19,6 +19,7 @@ impl Window {
         if target.grant.get() != Grant::None || self.locks_all() {
             return Err(misuse(rank, "has an epoch open already"));
         }
+        self.leave_fences("be locked")?;
         match target.control {
             _ if !checked => {}
             Some(control) => self.acquire(control, kind),
@@ -61,6 +62,7 @@ impl Window {
     /// Opens an epoch to every rank, with shared locks.
     pub fn lock_all(&self, checked: bool) -> Result<()> {
         self.require_no_access("be locked whole")?;
+        self.leave_fences("be locked whole")?;
         if checked {
             self.node_controls().for_each(|control| self.acquire(control, LockKind::Shared));
         }

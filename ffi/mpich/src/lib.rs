@@ -23,6 +23,7 @@ impl Abi for This {
 
     const NAME: &'static str = "MPICH";
     const STANDARD_VERSION: (i32, i32) = (-1, -1);
+    const BORROWS_WORLDS_HANDLER: bool = true;
 
     #[inline(always)]
     fn to_int(handle: c_int) -> i32 {

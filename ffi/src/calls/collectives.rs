@@ -3,7 +3,7 @@
 
 use crate::argument::Numbers;
 
-use crate::data::{Blocks, List, Operands, Side};
+use crate::data::{Blocks, List, Operands, Side, refuse_alias};
 use crate::failure::Outcome;
 use crate::{Abi, Arg, Calls, requests};
 use weft::{Collective, Comm, Loan, Root};
@@ -59,6 +59,32 @@ fn blocks_at_root<'a, A: Abi>(
     if is_root(comm, root) { blocks.buffers(comm.peer_count(), list) } else { Ok(&[]) }
 }
 
+/// Refuses a buffer that is the rank's own block of the other buffer, which lies at `block`.
+#[inline(always)]
+fn apart<A: Abi>(
+    side: &Side<A>,
+    own: Option<Loan>,
+    comm: &Comm,
+    block: impl FnOnce(usize) -> Option<*mut u8>,
+) -> Outcome<Option<Loan>> {
+    let is_block = |own: Loan| own.as_contiguous().is_some_and(|start| Some(start) == block(own.len()));
+    match own {
+        Some(loan) if is_block(loan) && !loan.is_empty() && !comm.is_inter() => Err(refuse_alias(side.base)),
+        _ => Ok(own),
+    }
+}
+
+/// Where the rank's block lies in a buffer of equal blocks, given their length.
+#[inline(always)]
+fn among(whole: Option<Loan>, comm: &Comm) -> impl FnOnce(usize) -> Option<*mut u8> {
+    move |len| Some(whole?.as_contiguous()?.wrapping_add(comm.rank().wrapping_mul(len)))
+}
+
+#[inline(always)]
+fn listed(blocks: &[Loan], comm: &Comm) -> impl FnOnce(usize) -> Option<*mut u8> {
+    move |_| blocks.get(comm.rank())?.as_contiguous()
+}
+
 impl<A: Abi> Calls<A> {
     #[inline(always)]
     pub fn barrier(comm: &Comm, form: Form) -> Begun {
@@ -73,51 +99,66 @@ impl<A: Abi> Calls<A> {
 
     #[inline(always)]
     pub fn gather(send: Side<A>, receive: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
-        form.begin(Collective::gather(comm, own(&send, comm, root)?, at_root(&receive, comm, root)?, root)?)
+        let (own, receive) = (own(&send, comm, root)?, at_root(&receive, comm, root)?);
+        form.begin(Collective::gather(comm, apart(&send, own, comm, among(receive, comm))?, receive, root)?)
     }
 
     #[inline(always)]
     pub fn gatherv(send: Side<A>, receive: Blocks<A>, root: Root, comm: &Comm, form: Form) -> Begun {
         let list = &mut List::new();
         let receive = blocks_at_root(&receive, comm, root, list)?;
-        form.begin(Collective::gatherv(comm, own(&send, comm, root)?, receive, root)?)
+        let send = apart(&send, own(&send, comm, root)?, comm, listed(receive, comm))?;
+        form.begin(Collective::gatherv(comm, send, receive, root)?)
     }
 
     #[inline(always)]
     pub fn scatter(send: Side<A>, receive: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
-        form.begin(Collective::scatter(comm, at_root(&send, comm, root)?, own(&receive, comm, root)?, root)?)
+        let (send, own) = (at_root(&send, comm, root)?, own(&receive, comm, root)?);
+        form.begin(Collective::scatter(comm, send, apart(&receive, own, comm, among(send, comm))?, root)?)
     }
 
     #[inline(always)]
     pub fn scatterv(send: Blocks<A>, receive: Side<A>, root: Root, comm: &Comm, form: Form) -> Begun {
         let list = &mut List::new();
         let send = blocks_at_root(&send, comm, root, list)?;
-        form.begin(Collective::scatterv(comm, send, own(&receive, comm, root)?, root)?)
+        let receive = apart(&receive, own(&receive, comm, root)?, comm, listed(send, comm))?;
+        form.begin(Collective::scatterv(comm, send, receive, root)?)
     }
 
     #[inline(always)]
     pub fn allgather(send: Side<A>, receive: Side<A>, comm: &Comm, form: Form) -> Begun {
         let receive = receive.times(comm.peer_count())?.loan()?;
-        form.begin(Collective::allgather(comm, send.unless_in_place()?, receive)?)
+        let send = apart(&send, send.unless_in_place()?, comm, among(Some(receive), comm))?;
+        form.begin(Collective::allgather(comm, send, receive)?)
     }
 
     #[inline(always)]
     pub fn allgatherv(send: Side<A>, receive: Blocks<A>, comm: &Comm, form: Form) -> Begun {
         let list = &mut List::new();
         let receive = receive.buffers(comm.peer_count(), list)?;
-        form.begin(Collective::allgatherv(comm, send.unless_in_place()?, receive)?)
+        let send = apart(&send, send.unless_in_place()?, comm, listed(receive, comm))?;
+        form.begin(Collective::allgatherv(comm, send, receive)?)
     }
 
     #[inline(always)]
     pub fn alltoall(send: Side<A>, receive: Side<A>, comm: &Comm, form: Form) -> Begun {
-        let send = if send.is_in_place() { None } else { Some(send.times(comm.peer_count())?.loan()?) };
-        form.begin(Collective::alltoall(comm, send, receive.times(comm.peer_count())?.loan()?)?)
+        let all = if send.is_in_place() { None } else { Some(send.times(comm.peer_count())?.loan()?) };
+        let receive = receive.times(comm.peer_count())?.loan()?;
+        form.begin(Collective::alltoall(
+            comm,
+            apart(&send, all, comm, |_| receive.as_contiguous())?,
+            receive,
+        )?)
     }
 
     #[inline(always)]
     pub fn alltoallv(send: Blocks<A>, receive: Blocks<A>, comm: &Comm, form: Form) -> Begun {
         let (peers, sends, receives) = (comm.peer_count(), &mut List::new(), &mut List::new());
+        let alias = send.is_same_as(&receive).then_some(send.base);
         let (send, receive) = (send.unless_in_place(peers, sends)?, receive.buffers(peers, receives)?);
+        if let Some(alias) = alias.filter(|_| receive.iter().any(|block| !block.is_empty())) {
+            return Err(refuse_alias(alias));
+        }
         form.begin(Collective::alltoallv(comm, send, receive)?)
     }
 
@@ -150,7 +191,7 @@ impl<A: Abi> Calls<A> {
 
     #[inline(always)]
     pub fn exscan(operands: Operands<A>, comm: &Comm, form: Form) -> Begun {
-        let only_sends = comm.rank() == 0 && !operands.send.is_in_place();
+        let only_sends = comm.rank() == 0 && !operands.send.is_in_place() && !operands.is_aliased();
         let (send, receive) =
             if only_sends { (Some(operands.send.loan()?), Loan::EMPTY) } else { operands.buffers()? };
         let (datatype, op) = Self::operation(&operands)?;

@@ -4,38 +4,43 @@ use crate::argument::{Place, clip};
 use crate::calls::info::Hints;
 use crate::failure::{Outcome, lock};
 use crate::registry::Object;
-use crate::window::Win;
+use crate::window::{Win, note_hints};
 use crate::{Abi, Arg, Calls};
-use weft::info::Info;
 use weft::{Class, Comm, Window};
 
 impl<A: Abi> Calls<A> {
-    pub fn win_create(base: Arg<*mut u8>, size: usize, unit: usize, _: Hints, comm: &Comm) -> Outcome<i32> {
+    pub fn win_create(
+        base: Arg<*mut u8>,
+        size: usize,
+        unit: usize,
+        hints: Hints,
+        comm: &Comm,
+    ) -> Outcome<i32> {
         if base.value.is_null() && size > 0 {
             return Err(base
                 .with("NULL")
                 .refuse(Class::Base, "the window has a size; use a dynamic one for MPI_BOTTOM"));
         }
         // SAFETY: the program has promised the memory until it frees the window.
-        Win::register::<A>(unsafe { Window::create(comm, base.value, size, unit) }?)
+        Win::register::<A>(unsafe { Window::create(comm, base.value, size, unit) }?, hints)
     }
 
-    pub fn win_allocate(size: usize, unit: usize, _: Hints, comm: &Comm) -> Outcome<(usize, i32)> {
-        Self::with_base(Window::allocate(comm, size, unit)?)
+    pub fn win_allocate(size: usize, unit: usize, hints: Hints, comm: &Comm) -> Outcome<(usize, i32)> {
+        Self::with_base(Window::allocate(comm, size, unit)?, hints)
     }
 
     pub fn win_allocate_shared(size: usize, unit: usize, hints: Hints, comm: &Comm) -> Outcome<(usize, i32)> {
         let apart = hints.is_some_and(|it| lock(it).get("alloc_shared_noncontig") == Some(b"true"));
-        Self::with_base(Window::allocate_shared(comm, size, unit, !apart)?)
+        Self::with_base(Window::allocate_shared(comm, size, unit, !apart)?, hints)
     }
 
-    fn with_base(window: Window) -> Outcome<(usize, i32)> {
+    fn with_base(window: Window, hints: Hints) -> Outcome<(usize, i32)> {
         let base = window.segment(window.comm().rank() as i32)?.base;
-        Ok((base.expose_provenance(), Win::register::<A>(window)?))
+        Ok((base.expose_provenance(), Win::register::<A>(window, hints)?))
     }
 
-    pub fn win_create_dynamic(_: Hints, comm: &Comm) -> Outcome<i32> {
-        Win::register::<A>(Window::dynamic(comm)?)
+    pub fn win_create_dynamic(hints: Hints, comm: &Comm) -> Outcome<i32> {
+        Win::register::<A>(Window::dynamic(comm)?, hints)
     }
 
     pub fn win_attach(window: &Window, base: Arg<*mut u8>, size: usize) -> Outcome {
@@ -79,22 +84,12 @@ impl<A: Abi> Calls<A> {
         Ok(lock(&Win::get(win, A::WIN_NULL)?.labels.name).clone())
     }
 
-    /// No hint changes a window that exists.
-    pub fn win_set_info(_: &Window, _: Hints) -> Outcome {
+    pub fn win_set_info(win: &Win, hints: Hints) -> Outcome {
+        note_hints(&mut lock(&win.hints), hints);
         Ok(())
     }
 
-    /// The standard asks for the hints that are in use: what every window promises.
-    pub fn win_get_info(window: &Window) -> Outcome<i32> {
-        let mut info = Info::default();
-        info.set("no_locks", "false");
-        info.set("accumulate_ordering", "rar,raw,war,waw");
-        info.set("accumulate_ops", "same_op_no_op");
-        info.set("same_size", "false");
-        info.set("same_disp_unit", "false");
-        if let Some(adjacent) = window.is_adjacent() {
-            info.set("alloc_shared_noncontig", (!adjacent).to_string());
-        }
-        Self::add_info(info)
+    pub fn win_get_info(win: &Win) -> Outcome<i32> {
+        Self::add_info(lock(&win.hints).clone())
     }
 }

@@ -23,6 +23,7 @@ impl Abi for This {
 
     const NAME: &'static str = "standard";
     const STANDARD_VERSION: (i32, i32) = (1, 0);
+    const BORROWS_WORLDS_HANDLER: bool = false;
 
     #[inline(always)]
     fn to_int(handle: isize) -> i32 {

@@ -118,7 +118,8 @@ fn fallible(function: &Function) -> String {
     }
     let [taken, given] = [list(inputs().map(value)), list(outputs().map(value))];
     let pattern = if given.is_empty() { "_".into() } else { format!("({given})") };
-    steps.push(format!("let {pattern} = Calls::<This>::{}({taken})?;", function.body));
+    let nulls: String = outputs().flat_map(|(_, output)| &output.parameters).filter_map(nulling).collect();
+    steps.push(format!("let {pattern} = Calls::<This>::{}({taken}){nulls}?;", function.body));
     for (at, output) in outputs() {
         let places = list(output.parameters.iter().map(|it| it.name.clone()));
         steps.push(format!("Give::<This>::{}({places}, v{at});", output.conversion));
@@ -130,6 +131,16 @@ fn fallible(function: &Function) -> String {
         steps.join("\n        "),
         function.c_name(),
     )
+}
+
+/// A constructor that fails gives the null handle, as MPICH's do.
+fn nulling(Parameter { base, name, .. }: &Parameter) -> Option<String> {
+    let kind = ["MPI_Comm", "MPI_Datatype", "MPI_Group", "MPI_Win"]
+        .contains(&&**base)
+        .then(|| base[4..].to_uppercase())?;
+    Some(format!(
+        ".inspect_err(|_| Give::<This>::handle({name}, <This as weft_ffi::Constants>::{kind}_NULL))"
+    ))
 }
 
 /// The object whose handler gets the call's error, or else the handler that the call is given.
