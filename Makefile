@@ -5,6 +5,7 @@
 #   make demo         latency, bandwidth and message rate on two ranks
 #   make test         every test, with the long suites sampled
 #   make test-full    every test, whole
+#   make test-mpich   MPICH's own test suite; ONLY holds a pattern for the tests' paths
 #   make lint         formatting and warnings in Rust, C and shell
 #   make bench        Weft beside other MPI libraries; BENCH holds the driver's arguments
 #   make bench-launch   start to exit on many ranks and on test hosts, beside the same libraries
@@ -19,7 +20,7 @@ CARGO_FLAGS ?=
 target := $(or $(CARGO_TARGET_DIR),target)
 out := $(target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
-.PHONY: all compile install demo bench bench-launch bench-scale bench-fortran test test-full outside lint clean
+.PHONY: all compile install demo bench bench-launch bench-scale bench-fortran test test-full test-mpich outside lint clean
 .NOTPARALLEL:
 
 all: compile
@@ -62,6 +63,10 @@ test: all outside
 
 test-full: export WEFT_TEST_FULL = 1
 test-full: test
+
+test-mpich: all
+	@ci/setup fortran suite
+	ci/mpich-suite build/mpich-suite build/prefix '$(ONLY)'
 
 outside:
 	@ci/outside build/outside
