@@ -59,6 +59,5 @@ fn main() -> Result<()> {
     if world.rank() == 0 {
         println!("steady after {steps} steps, at a mean of {:.1} degrees", heat[0] / CELLS as f64);
     }
-    world.barrier()?;
     engine.shut_down()
 }

@@ -356,6 +356,11 @@ impl Requests {
     }
 
     pub fn live(&self) -> usize {
-        self.slots[1..].iter().filter(|slot| slot.handle & FREE == 0).count()
+        self.indexes().count()
+    }
+
+    /// Those of the live requests.
+    pub fn indexes(&self) -> impl Iterator<Item = u32> {
+        (1..).zip(&self.slots[1..]).filter(|(_, slot)| slot.handle & FREE == 0).map(|(index, _)| index)
     }
 }

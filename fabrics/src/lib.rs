@@ -20,6 +20,7 @@ pub mod port;
 pub mod registration;
 pub mod shm;
 pub mod sim;
+mod tally;
 mod vendor;
 mod watcher;
 

@@ -18,6 +18,7 @@ mod failure;
 mod file;
 mod give;
 mod handlers;
+mod hangs;
 pub mod hooks;
 mod registry;
 mod requests;

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, OnceLock};
-use weft::{Class, Collective, Comm, Engine};
+use weft::{Class, Comm, Engine};
 
 /// What outlives `MPI_Finalize`, for the calls and the errors that may come after it.
 pub(crate) struct Started {
@@ -73,7 +73,6 @@ impl Users {
         self.has_left = true;
         engine.flush_buffered();
         hooks::profile::finish(world)?;
-        Collective::barrier(world)?.run()?;
         Ok(engine.shut_down()?)
     }
 }

@@ -22,6 +22,7 @@ mod placement;
 mod report;
 mod signals;
 mod sinks;
+pub mod status;
 mod surroundings;
 mod text;
 mod tree;

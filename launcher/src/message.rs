@@ -2,6 +2,7 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use weft_pmi::service::{Answer, Request};
+use weft_watch::{Picture, Query, Sum};
 
 use crate::job::{Job, Share, Word};
 use crate::machine::Cpus;
@@ -55,6 +56,12 @@ pub enum Up {
         rank: u32,
         request: Request,
     },
+    /// All of a host's ranks have answered the current wave.
+    Still(Sum),
+    /// These ranks have ended, and their agent will answer no more questions.
+    Gone(Vec<u32>),
+    /// What all of a host's ranks are doing.
+    Pictures(Vec<Picture>),
     /// The rank that reads standard input has taken all that was sent.
     WantInput,
     Failed(Cause, Weight),
@@ -124,6 +131,7 @@ pub enum Down {
         rank: u32,
         host: String,
     },
+    Watch(Query),
     /// The debugger lets the ranks go on.
     Resume,
     /// Pass this signal to the ranks.

@@ -94,6 +94,8 @@ pub enum Cause {
     OtherJob,
     /// The process that this `mpiexec` attends has ended without `MPI_Finalize`.
     ParentGone,
+    /// With the report of who waits for whom.
+    Stuck(String),
 }
 
 #[derive(Debug, Clone, BorshSerialize, BorshDeserialize)]
@@ -120,6 +122,7 @@ impl Cause {
         match self {
             Self::Signal(signal) => signal_status(*signal),
             Self::TimeLimit { .. } => TIME_LIMIT_STATUS,
+            Self::Stuck(_) => weft_watch::STUCK_STATUS,
             Self::Refused(refusal) => refusal.status,
             Self::Host { .. } | Self::OtherJob | Self::ParentGone => 1,
             Self::Rank { fault, .. } => fault.status(),
@@ -134,6 +137,7 @@ impl Cause {
             Self::ParentGone => "the process that spawned this job has ended without MPI_Finalize.".into(),
             Self::Signal(signal) => format!("received {}.", signal_name(*signal)),
             Self::TimeLimit { seconds } => format!("the job reached its time limit of {seconds} s."),
+            Self::Stuck(report) => return line(report.trim_end()),
             Self::Refused(refusal) => format!("{refusal}."),
             Self::Host { why, .. } => format!("{why}."),
             Self::Rank { rank, host, fault } => {

@@ -8,6 +8,7 @@ settings! {
     CXX: Option<String> = "", "The compiler that `mpicxx` runs";
     DAPL_PROVIDER: Option<String> = "", "The entry of `dat.conf` to use, such as `ofa-v2-ib0`. Unset, `I_MPI_DAPL_PROVIDER` counts";
     DEBUG: u32 = "0", "1 reports the fabrics and each rank's host and CPUs; 2 adds the table of collectives; 3 adds every MPI call, with its source line";
+    END_HANGS: bool = "on", "Whether a job that is proved stuck is ended; otherwise it is only reported";
     FABRICS: Option<String> = "", "The fabrics to use, best first, such as `shm,tcp`; or those to leave out, as in `^shm`";
     FC: Option<String> = "", "The compiler that `mpifort` runs";
     HOST_TIMEOUT: std::time::Duration = "30", "How long a host may be silent before it is taken for lost";

@@ -17,6 +17,7 @@ mod job;
 mod run;
 mod slurm;
 pub mod soft_roce;
+mod watching;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use guest::Guest;
 pub use job::{FABRICS, Job};
 pub use run::{Run, Running, run};
 pub use slurm::Slurm;
+pub use watching::{eventually, in_parallel, picture};
 
 /// The top of the source tree.
 pub fn root() -> &'static Path {

@@ -57,7 +57,11 @@ impl Running {
         Running { command: format!("{command:?}"), child, stdout, stderr, deadline: Instant::now() + limit }
     }
 
-    fn so_far(&mut self) -> Run {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn so_far(&mut self) -> Run {
         let code = self.child.try_wait().unwrap().and_then(|status| status.code());
         let text = |file: &NamedTempFile| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
         Run { command: self.command.clone(), code, stdout: text(&self.stdout), stderr: text(&self.stderr) }

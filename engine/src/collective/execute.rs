@@ -8,6 +8,7 @@ use super::schedule::{Area, BY_MESSAGE, Readers, Schedule, Span, Step};
 use super::shape::Operation;
 use super::stream;
 use crate::buffer::{self, SHORTEST_HANDED_OVER};
+use crate::diagnose::hang::{Note, note};
 use crate::{Buffer, Engine, Envelope, Error, Lane, Loan, Mode, Request, Result};
 
 const SHORTEST_STREAMED: usize = 4 << 10;
@@ -136,7 +137,7 @@ impl<'a> Executor<'a> {
                 self.publish(claim);
             }
             &Step::Repost { round, readers, label } => {
-                let claim = self.attempt(|boards| boards.claim_again(round, readers, label))?;
+                let claim = self.attempt(None, |boards| boards.claim_again(round, readers, label))?;
                 self.publish(claim);
             }
             &Step::Take { member, round, ref into, window: [start, end], length } => {
@@ -259,19 +260,26 @@ impl<'a> Executor<'a> {
         if self.cursor.estranged {
             return self.boards().find(member, round).ok_or(Hitch::Skip);
         }
-        self.attempt(|boards| boards.find(member, round))
+        self.attempt(Some(member), |boards| boards.find(member, round))
     }
 
     fn claim(&mut self, round: u32, len: usize, readers: Readers, label: u32) -> Result<Claim, Hitch> {
-        self.attempt(|boards| boards.claim(round, len, readers, label))
+        self.attempt(None, |boards| boards.claim(round, len, readers, label))
     }
 
-    fn attempt<T>(&mut self, mut action: impl FnMut(&mut Boards) -> Option<T>) -> Result<T, Hitch> {
+    fn attempt<T>(
+        &mut self,
+        awaited: Option<u32>,
+        mut action: impl FnMut(&mut Boards) -> Option<T>,
+    ) -> Result<T, Hitch> {
         match self.lingering.filter(|_| self.requests.is_empty()) {
             Some(engine) => engine.linger(|| action(self.boards())),
             None => action(self.boards()),
         }
-        .ok_or(STUCK)
+        .ok_or_else(|| {
+            note(|| Note::Member { context: self.context, rank: awaited.map(|it| self.boards().rank(it)) });
+            STUCK
+        })
     }
 
     #[inline(always)]

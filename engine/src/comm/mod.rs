@@ -8,6 +8,7 @@ mod group;
 mod inter;
 mod meet;
 mod partitioned;
+mod register;
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,6 +19,7 @@ pub use construct::PendingComm;
 pub use graph::{DistributedGraph, Edges, Graph};
 pub use group::{Group, Likeness, RankRange};
 pub use partitioned::Partitions;
+pub(crate) use register::{peers_of, serial_number};
 
 use crate::collective::{Commons, Layout, Neighbours, Site, Venue};
 use crate::dynamic::Tie;
@@ -128,6 +130,7 @@ impl Comm {
             venue: OnceLock::new(),
             whole: OnceLock::new(),
         }))
+        .registered()
     }
 
     fn child(&self, id: Id, members: Members) -> Self {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Comm;
+use crate::diagnose::hang::{Note, note};
 use crate::{Buffer, Class, Engine, Envelope, Error, Lane, Mode, PROC_NULL, Rank, Request, Result, Status};
 use crate::{Step, Task};
 
@@ -93,7 +94,7 @@ impl Comm {
             return self.persist(&mut lane, End::new(role, buffer, partitions, Some(Layout::default())));
         }
         let end = End::new(
-            Role::Receiver { status: Status { source, tag, ..Status::EMPTY } },
+            Role::Receiver { status: Status { source, tag, context: Some(self.context()), ..Status::EMPTY } },
             buffer,
             partitions,
             None,
@@ -244,6 +245,19 @@ impl End {
         parts[index] == Part::Done
     }
 
+    fn awaited(&self) -> Note {
+        let context = self.layout.map_or(0, |layout| layout.context);
+        match self.role {
+            Role::Receiver { status: Status { context, source, tag, .. } } => {
+                Note::Probe { context: context.unwrap_or_default(), source, tag }
+            }
+            _ if self.parts.iter().flatten().any(|&part| part == Part::Unready) => {
+                Note::Other { context, rank: None, words: ["its own MPI_Pready", " of every partition"] }
+            }
+            Role::Sender(rank) => Note::Other { context, rank, words: ["", " to receive its partitions"] },
+        }
+    }
+
     fn begin(&mut self, lane: &mut Lane, layout: Layout) {
         let mut parts = vec![Part::Unready; layout.partitions];
         if matches!(self.role, Role::Receiver { .. }) {
@@ -281,6 +295,9 @@ struct Round(Arc<Mutex<End>>);
 impl Task for Round {
     fn advance(&mut self, lane: &mut Lane) -> Step {
         let end = &mut *self.0.lock();
+        note(|| end.awaited());
+        // The partitions' own messages would mean nothing to the program.
+        note(|| Note::Inside(Request::SENT.to_bits()));
         let Some(layout) = end.layout else { return Step::Idle };
         let mut step = Step::Idle;
         if end.parts.is_none() {

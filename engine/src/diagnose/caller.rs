@@ -85,7 +85,7 @@ fn unwind(start: usize) -> usize {
 }
 
 /// Fortran's bindings and profiling tools lie between the program and the library.
-fn is_mpi(address: usize) -> bool {
+pub(super) fn is_mpi(address: usize) -> bool {
     let (here, there) = (Object::at(unwind as fn(usize) -> usize as usize), Object::at(address));
     let symbol = there.symbol.to_lowercase();
     there.base == here.base || ["mpi_", "pmpi_"].iter().any(|prefix| symbol.starts_with(prefix))
@@ -119,15 +119,15 @@ pub fn describe() -> String {
 }
 
 /// The program or library that holds an address.
-struct Object {
+pub(super) struct Object {
     base: usize,
     file: String,
     /// The exported symbol at the address, if any.
-    symbol: String,
+    pub symbol: String,
 }
 
 impl Object {
-    fn at(address: usize) -> Self {
+    pub fn at(address: usize) -> Self {
         // SAFETY: all zeros is an empty `Dl_info`, and `dladdr` leaves a name null or a C string.
         unsafe {
             let mut info: libc::Dl_info = std::mem::zeroed();

@@ -1,4 +1,5 @@
 //! How a job that goes wrong explains itself.
 
 pub mod caller;
+pub mod hang;
 pub mod profile;

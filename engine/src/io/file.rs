@@ -104,6 +104,10 @@ impl File {
         self.comm()
     }
 
+    pub fn path(&self) -> &Path {
+        &self.site.disk.path
+    }
+
     pub fn mode(&self) -> Mode {
         self.mode
     }

@@ -4,7 +4,7 @@
 //! sooner done than handed over.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -44,6 +44,8 @@ struct Shared {
     queue: Mutex<Queue>,
     wake: Condvar,
     unfinished: AtomicUsize,
+    /// The thread that runs a job just now, or zero.
+    runner: AtomicU64,
 }
 
 impl Shared {
@@ -58,6 +60,7 @@ impl Shared {
     }
 
     fn work(&self) {
+        crate::diagnose::hang::enlist_helper();
         let (mut queue, mut seen) = (self.queue.lock(), 0);
         while queue.thread != Thread::Dismissed || !queue.jobs.is_empty() {
             if queue.jobs.is_empty() && std::mem::replace(&mut seen, queue.issued) == queue.issued {
@@ -95,11 +98,14 @@ impl Worker {
         let (number, shared) = (queue.issued, self.0.clone());
         let errand = move || Shared::run_while(&mut shared.queue.lock(), |job| job.number <= number);
         let (outcome, engine, shared) = (Arc::new(OnceLock::new()), comm.engine().clone(), self.0.clone());
-        let request =
-            engine.lock().spawn_with_errand(comm.context(), Box::new(Awaited(outcome.clone())), errand)?;
+        let awaited = Box::new(Awaited(outcome.clone(), shared.clone()));
+        let request = engine.lock().spawn_with_errand(comm.context(), awaited, errand)?;
         shared.unfinished.fetch_add(1, Release);
         let run = Box::new(move || {
+            // SAFETY: it only returns a number.
+            shared.runner.store(unsafe { libc::pthread_self() }, Release);
             outcome.get_or_init(work);
+            shared.runner.store(0, Release);
             // Under the lock, so that a waiter sees both or has yet to be woken.
             let mut lane = engine.lock();
             shared.unfinished.fetch_sub(1, Release);
@@ -126,11 +132,15 @@ impl Drop for Worker {
     }
 }
 
-struct Awaited(Arc<OnceLock<Result<usize>>>);
+struct Awaited(Arc<OnceLock<Result<usize>>>, Arc<Shared>);
 
 impl Task for Awaited {
     fn advance(&mut self, _: &mut Lane) -> Step {
         self.0.get().map_or(Step::Idle, |outcome| Step::Done(outcome.clone().map(drop)))
+    }
+
+    fn runner(&self) -> Option<libc::pthread_t> {
+        Some(self.1.runner.load(Acquire))
     }
 
     fn status(&mut self) -> Status {

@@ -1,6 +1,7 @@
 //! What a program can do with a request once it has one.
 
 use super::Lane;
+use crate::diagnose::hang::{Note, note};
 use crate::request::{Rare, State};
 use crate::{Buffer, Class, Envelope, Error, Request, Result, Status};
 
@@ -99,6 +100,7 @@ impl Lane {
         match self.resolve(request) {
             Ok(None) => Phase::Inactive,
             Ok(Some(working)) if self.protocol.requests.slot(working.index()).state != State::Done => {
+                note(|| Note::Request(working.to_bits()));
                 Phase::Pending
             }
             Err(_) if self.protocol.requests.is_foreign(request) => Phase::Inactive,
@@ -118,7 +120,10 @@ impl Lane {
             Some(working) if requests.slot(working.index()).state == State::Done => {
                 requests.status(working.index())
             }
-            Some(_) => return None,
+            Some(working) => {
+                note(|| Note::Request(working.to_bits()));
+                return None;
+            }
         };
         Some(Status { persistent: working != Some(request), ..status })
     }
@@ -132,13 +137,17 @@ impl Lane {
 
     /// A request that is pending until [`Lane::close_request`].
     pub fn open_request(&mut self) -> Result<Request> {
-        self.protocol.requests.create(State::Task, NO_ENVELOPE, Buffer::EMPTY)
+        self.protocol
+            .requests
+            .create(State::Task, NO_ENVELOPE, Buffer::EMPTY)
+            .inspect(|_| self.open_requests += 1)
     }
 
     /// Completes a request from [`Lane::open_request`], once.
     pub fn close_request(&mut self, request: Request) {
         self.protocol.requests.complete_with(request.index(), Status::EMPTY);
-        self.news = true;
+        self.open_requests -= 1;
+        self.moved();
     }
 
     /// Makes an inactive persistent request.
@@ -205,12 +214,17 @@ impl Lane {
 
     /// Describes the message that a receive for `wanted` would get now.
     pub fn probe(&mut self, wanted: Envelope) -> Option<Status> {
-        self.protocol.probe(wanted).map(|(_, status)| status)
+        self.look_for(wanted).map(|(_, status)| status)
+    }
+
+    fn look_for(&mut self, wanted @ Envelope { context, source, tag }: Envelope) -> Option<(usize, Status)> {
+        note(|| Note::Probe { context, source, tag });
+        self.protocol.probe(wanted)
     }
 
     /// Sets that message aside, so that only [`Lane::receive_message`] can get it.
     pub fn claim(&mut self, wanted: Envelope) -> Option<Result<(Message, Status)>> {
-        let (key, status) = self.protocol.probe(wanted)?;
+        let (key, status) = self.look_for(wanted)?;
         Some(self.protocol.requests.create(State::Message, wanted, Buffer::EMPTY).map(|request| {
             let arrival = self.protocol.claim(key);
             self.protocol.requests.extra(request.index()).rare = Some(Box::new(Rare::Message(arrival)));

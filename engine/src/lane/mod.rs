@@ -25,6 +25,11 @@ pub struct Lane {
     pub(crate) callbacks: VecDeque<Running>,
     /// Set when something has happened that a waiter may care about.
     pub(crate) news: bool,
+    /// Set when something has moved that need not have sent or received. `steps` counts how often it was seen.
+    pub(crate) stepped: bool,
+    pub(crate) steps: u64,
+    /// How many requests from [`Lane::open_request`] are pending.
+    pub(crate) open_requests: usize,
     express_turn: u8,
 }
 
@@ -40,6 +45,9 @@ impl Lane {
             tasks: VecDeque::new(),
             callbacks: VecDeque::new(),
             news: false,
+            stepped: false,
+            steps: 0,
+            open_requests: 0,
             express_turn: 0,
         }
     }
@@ -121,7 +129,7 @@ impl Lane {
     /// Tells a waiting thread that its own work has advanced, so that it goes on spinning.
     #[inline(always)]
     pub fn moved(&mut self) {
-        self.news = true;
+        (self.news, self.stepped) = (true, true);
     }
 
     /// Allocates zeroed memory that node peers can map by the offset returned. It lasts until

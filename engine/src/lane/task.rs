@@ -3,6 +3,7 @@
 use std::thread::ThreadId;
 
 use super::Lane;
+use crate::diagnose::hang::{Note, note};
 use crate::request::{Rare, State};
 use crate::{Buffer, Envelope, Request, Result, Status};
 
@@ -20,6 +21,11 @@ pub trait Task: Send {
 
     /// Runs user code, on one of the program's threads and with no lock held.
     fn call_user(&mut self) {}
+
+    /// For a task whose work a thread does: that thread, or zero while none is at it.
+    fn runner(&self) -> Option<libc::pthread_t> {
+        None
+    }
 
     /// What the task's request reports once it is done.
     fn status(&mut self) -> Status {
@@ -95,7 +101,9 @@ impl Lane {
                 self.protocol.requests.complete_with(running.index, status);
             }
         }
-        self.news |= moved;
+        if moved {
+            self.moved();
+        }
         moved
     }
 
@@ -103,9 +111,16 @@ impl Lane {
         let mut moved = false;
         for _ in 0..self.tasks.len() {
             if let Some(running) = self.tasks.pop_front() {
+                note(|| Note::Inside(self.protocol.requests.handle(running.index).to_bits()));
                 moved |= self.step(running);
             }
         }
+        note(|| Note::Outside);
         moved
+    }
+
+    /// The threads that are at work for tasks.
+    pub(crate) fn runners(&self) -> impl Iterator<Item = libc::pthread_t> {
+        self.tasks.iter().filter_map(|running| running.task.runner())
     }
 }

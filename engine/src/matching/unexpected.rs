@@ -71,6 +71,10 @@ impl Unexpected {
         self.nodes.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Arrival> {
+        self.nodes.iter().map(|(_, node)| &node.arrival)
+    }
+
     pub fn get(&mut self, key: usize) -> &mut Arrival {
         &mut self.nodes[key].arrival
     }

@@ -147,6 +147,7 @@ impl Protocol {
                 self.withdrawn(index);
             }
             wire::ORDERS | wire::ANSWERS => return self.pass_to_window(peer, bytes),
+            wire::WAVE => self.mailbox.deliver(peer, bytes),
             _ => return None,
         }
         Some(true)

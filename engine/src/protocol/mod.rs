@@ -26,6 +26,8 @@ pub(crate) use self::peer::Peers;
 use self::pieces::Pieces;
 pub(crate) use self::pieces::Source;
 pub(crate) use self::wire::TINY_MESSAGE;
+use crate::Envelope;
+use crate::diagnose::hang::Mailbox;
 use crate::matching::{Posted, Unexpected};
 use crate::request::Requests;
 use crate::rma::Windows;
@@ -65,6 +67,7 @@ pub(crate) struct Protocol {
     pub fault: Option<Fault>,
     /// Made with the first window.
     pub windows: Option<Box<Windows>>,
+    pub mailbox: Mailbox,
 }
 
 impl Protocol {
@@ -84,6 +87,7 @@ impl Protocol {
             sent_since_poll: false,
             fault: None,
             windows: None,
+            mailbox: Mailbox::default(),
         }
     }
 
@@ -91,6 +95,16 @@ impl Protocol {
     #[inline(always)]
     pub fn has_backlog(&self) -> bool {
         !self.peers.busy.is_empty()
+    }
+
+    /// Whether a fabric has yet to take or finish something.
+    pub fn is_under_way(&self) -> bool {
+        self.has_backlog() || !self.in_flight.is_empty()
+    }
+
+    /// The messages that wait for a receive, and their senders.
+    pub fn unreceived(&self) -> impl Iterator<Item = (Envelope, Rank)> {
+        self.unexpected.iter().map(|arrival| (arrival.envelope, arrival.peer))
     }
 
     /// Posts what is queued, as far as the fabrics take it. Returns whether anything went.

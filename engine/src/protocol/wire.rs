@@ -38,6 +38,8 @@ pub const FETCH: Kind = -10;
 pub const ORDERS: Kind = -16;
 /// The same for its answers.
 pub const ANSWERS: Kind = -17;
+/// A piece of a letter of the proof that the job is stuck; `amount` is 1 in the last.
+pub const WAVE: Kind = -32;
 
 /// Stands in [`DATA`] for the receive of the last eager announcement, which the sender cannot name.
 pub const EAGER_FLOW: u32 = u32::MAX;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::link::Verb;
 use super::{Blanket, Grant, Window, out_of_order};
+use crate::diagnose::hang::{Note, note};
 use crate::{Class, Error, Group, Lane, Result};
 
 /// The program orders the calls that change these, so plain loads and stores will do.
@@ -50,10 +51,21 @@ impl Window {
         let fences = self.own_control().enter_fence();
         let mut lane = self.comm.engine().lock();
         self.comm.group().world_ranks().for_each(|rank| lane.nudge(rank));
-        let all_are_in =
-            |_: &mut Lane| self.node_controls().all(|control| control.fences() >= fences).then_some(());
+        let all_are_in = |_: &mut Lane| {
+            let late = self.node_controls().position(|control| control.fences() < fences);
+            late.map_or(Some(()), |member| self.note_absence(member))
+        };
         self.comm.engine().wait_holding(lane, all_are_in);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn note_absence(&self, member: usize) -> Option<()> {
+        note(|| Note::Member {
+            context: self.comm.context(),
+            rank: Some(self.comm.group().world_rank(member)),
+        });
+        None
     }
 
     /// Lets `origins` at this rank's memory, until [`Window::wait`].
@@ -88,7 +100,12 @@ impl Window {
                 Some(control) => {
                     let has_posted =
                         || control.has_posted(self.comm.rank(), posts_used[member]).then_some(());
-                    has_posted().unwrap_or_else(|| self.comm.engine().wait_until(|_| has_posted()));
+                    has_posted().unwrap_or_else(|| {
+                        self.comm.engine().wait_until(|_| {
+                            self.note_wait(|| Some(member), ["", " to call MPI_Win_post"]);
+                            has_posted()
+                        })
+                    });
                     posts_used[member] = posts_used[member].wrapping_add(1);
                 }
                 None => self.with_link(member, |session| session.open_gate(Verb::Start)),
@@ -121,8 +138,11 @@ impl Window {
 
     /// Returns once every origin that was posted to has completed.
     pub fn wait(&self) -> Result<()> {
-        let is_over = self.exposure_is_over()?;
-        self.comm.engine().wait_until(is_over);
+        let mut is_over = self.exposure_is_over()?;
+        self.comm.engine().wait_until(|lane| {
+            self.note_wait(|| None, ["its origins", " to call MPI_Win_complete"]);
+            is_over(lane)
+        });
         self.epochs.posted.store(false, Relaxed);
         Ok(())
     }

@@ -38,7 +38,7 @@ struct Block {
     fences: Line<AtomicU64>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Control {
     block: NonNull<Block>,
     members: u32,

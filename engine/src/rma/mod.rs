@@ -25,6 +25,7 @@ use self::control::Control;
 pub use self::control::LockKind;
 pub use self::create::{Flavour, Segment};
 pub(crate) use self::link::{TOKEN_MARK, Windows};
+use crate::diagnose::hang::{Note, note};
 use crate::{Class, Comm, Error, Result};
 
 /// Memory that each rank of a group has opened to the others. Dropping it without [`Window::free`]
@@ -133,6 +134,15 @@ impl Window {
     fn bad_rank(&self, rank: i32) -> Error {
         let last = self.targets.len() - 1;
         Error::new(Class::Rank, format!("the target is rank {rank}, but the window's ranks are 0 to {last}"))
+    }
+
+    /// Says for a report what a call waits for. The words stand before and after the member.
+    #[inline(always)]
+    fn note_wait(&self, member: impl FnOnce() -> Option<usize>, words: [&'static str; 2]) {
+        note(|| {
+            let rank = member().map(|member| self.comm.group().world_rank(member));
+            Note::Other { context: self.comm.context(), rank, words }
+        });
     }
 
     fn own_control(&self) -> Control {

@@ -5,7 +5,7 @@ use std::sync::atomic::fence;
 
 use super::control::Ticket;
 use super::{Blanket, Control, Grant, LockKind, Target, Window, out_of_order};
-use crate::{Error, PROC_NULL, Result};
+use crate::{Error, PROC_NULL, Rank, Result};
 
 impl Window {
     /// Opens an epoch to one rank. Unless `checked`, the caller promises that no other lock conflicts.
@@ -122,8 +122,18 @@ impl Window {
         fence(SeqCst);
     }
 
+    /// The world ranks whose epochs [`Window::lock`] has opened, and that are open still.
+    pub fn locked_ranks(&self) -> impl Iterator<Item = Rank> {
+        self.comm
+            .group()
+            .world_ranks()
+            .zip(&self.targets)
+            .filter(|(_, it)| is_locked(it))
+            .map(|(rank, _)| rank)
+    }
+
     #[inline(always)]
-    fn locks_all(&self) -> bool {
+    pub(crate) fn locks_all(&self) -> bool {
         matches!(self.blanket.get(), Blanket::Locked | Blanket::Unchecked)
     }
 
@@ -159,7 +169,11 @@ impl Window {
 
     #[cold]
     fn await_turn(&self, control: Control, ticket: Ticket) {
-        self.comm.engine().wait_until(|_| control.admits(ticket).then_some(()));
+        let owner = || self.targets.iter().position(|target| target.control == Some(control));
+        self.comm.engine().wait_until(|_| {
+            self.note_wait(owner, ["the lock of ", ""]);
+            control.admits(ticket).then_some(())
+        });
     }
 
     #[inline(always)]

@@ -28,7 +28,9 @@ use self::launcher::Launcher;
 use self::lock::{BiasedLock, Guard};
 use self::report::Report;
 use self::siblings::Siblings;
-use self::station::{Bell, Station};
+use self::station::Station;
+pub(crate) use self::station::{Bell, sleep_on};
+use crate::diagnose::hang;
 use crate::{Class, Error, Lane, Result};
 
 /// Derefs to the [`Lane`]. The lock is not re-entrant.
@@ -98,6 +100,8 @@ impl Engine {
                 .start_background()
                 .unwrap_or_else(|error| give_up(&format!("no progress thread: {error}")));
         }
+        hang::start(&engines[0])
+            .unwrap_or_else(|error| give_up(&format!("no thread to watch for hangs: {error}")));
         Ok(engines[0].clone())
     }
 
@@ -154,10 +158,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Leaves the job. Every rank calls it, after a barrier.
+    /// Leaves the job. It returns when every rank has called it.
     pub fn shut_down(&self) -> Result<()> {
+        hang::meet_to_leave(self.first_lane())?;
         self.leave_other_jobs();
         let offspring = self.dismiss_attendant();
+        hang::stop();
         self.lanes().try_for_each(Self::stop_background)?;
         // With the progress threads gone nobody would hear the alarms, so this wait must not sleep.
         let mut open = Vec::from_iter(self.lanes().map(Self::lock));

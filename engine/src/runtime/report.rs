@@ -6,6 +6,7 @@ use std::io::Write;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use weft_fabrics::{Directory, Fault, Opened, Rank};
+use weft_pmi::wire::{self, Message};
 
 use super::launcher::Launcher;
 
@@ -83,6 +84,21 @@ impl super::Engine {
     /// Weft's launcher prints only the job's first warning on each topic.
     pub(crate) fn warn(&self, topic: &str, text: &str) {
         self.launcher.warn(topic, text);
+    }
+
+    pub(crate) fn has_own_launcher(&self) -> bool {
+        self.launcher.ask(|client| Ok(client.weft().is_some())).unwrap_or(false)
+    }
+
+    /// Tells Weft's launcher what this rank waits for. One that has gone needs no telling.
+    pub(crate) fn tell_launcher(&self, reply: &[u8]) {
+        let request = Message::new(wire::WATCH).with_bytes("reply", reply);
+        _ = self.launcher.ask(|client| client.weft().map_or(Ok(()), |launcher| launcher.tell(request)));
+    }
+
+    /// Whether the program has polled within the progress thread's last tick.
+    pub(crate) fn is_polled(&self) -> bool {
+        self.polled.load(std::sync::atomic::Ordering::Relaxed)
     }
 }
 

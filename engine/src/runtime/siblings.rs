@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use super::Engine;
 use super::station::{Bell, sleep_on};
 use super::wait::{SLEEP_AFTER, YIELD_AFTER};
+use crate::diagnose::hang::{WaitId, lie_down};
 use crate::{Lane, Request};
 
 /// The engines hold this and it holds them, so they last as long as the process.
@@ -59,7 +60,7 @@ impl<'a> Engines<'a> {
     }
 
     pub(crate) fn vigil(self) -> Vigil<'a> {
-        Vigil { engines: self, since: Instant::now() }
+        Vigil { engines: self, since: Instant::now(), wait: WaitId::default() }
     }
 }
 
@@ -149,10 +150,16 @@ impl Engine {
     }
 
     /// Sleeps until a descriptor is readable, the bell rings or another lane pleads.
-    pub(super) fn sleep(&self, descriptors: impl Iterator<Item = RawFd>, bell: &Arc<Bell>) {
+    pub(super) fn sleep(
+        &self,
+        descriptors: impl Iterator<Item = RawFd>,
+        bell: &Arc<Bell>,
+        wait: &mut WaitId,
+    ) {
         let siblings = self.siblings.as_deref();
         siblings.inspect(|siblings| siblings.sleepers.lock().push(bell.clone()));
         if siblings.is_none_or(|siblings| siblings.pleas.load(SeqCst) == 0) {
+            let _asleep = lie_down(wait, bell);
             sleep_on(descriptors.chain([bell.descriptor()]), None);
         }
         siblings.inspect(|siblings| siblings.sleepers.lock().retain(|other| !Arc::ptr_eq(other, bell)));
@@ -163,6 +170,7 @@ impl Engine {
 pub(crate) struct Vigil<'a> {
     engines: Engines<'a>,
     since: Instant,
+    wait: WaitId,
 }
 
 impl Vigil<'_> {
@@ -186,7 +194,7 @@ impl Vigil<'_> {
             }
             lane.sleepers.push(bell.clone());
         }
-        any.sleep(self.engines.flat_map(|engine| engine.descriptors.iter().copied()), &bell);
+        any.sleep(self.engines.flat_map(|engine| engine.descriptors.iter().copied()), &bell, &mut self.wait);
         self.engines.for_each(|engine| engine.station.lock_mutex().dismiss_sleeper(&bell));
         any.lock().put_bell_back(bell);
         self.since = Instant::now();

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, LaneGuard};
 use crate::Lane;
+use crate::diagnose::hang::WaitId;
 
 /// Polls between looks at the clock.
 const SPINS: u32 = 64;
@@ -27,6 +28,14 @@ struct Patience {
     armed: bool,
     /// Whether another lane has needed this waiter, which then looks there after every poll.
     busy_elsewhere: bool,
+    wait: WaitId,
+}
+
+impl Patience {
+    #[inline(always)]
+    fn renew(&mut self) {
+        *self = Self { wait: self.wait, ..Self::default() };
+    }
 }
 
 impl Engine {
@@ -52,7 +61,7 @@ impl Engine {
             lane.progress();
             if lane.news && lane.is_biased() {
                 lane.news = false;
-                patience = Patience::default();
+                patience.renew();
             } else {
                 patience.polls += 1;
                 lane.network.relax(patience.polls);
@@ -158,7 +167,7 @@ impl Engine {
                 lane.wake_sleepers();
             }
             lane.news = false;
-            *patience = Patience::default();
+            patience.renew();
         }
         if self.needs_care(&lane) {
             patience.armed = false;
@@ -178,7 +187,7 @@ impl Engine {
         }
         let waited = patience.since.get_or_insert_with(Instant::now).elapsed();
         if relieve_senders(&mut lane, waited) {
-            *patience = Patience::default();
+            patience.renew();
             lane
         } else if waited >= SLEEP_AFTER {
             self.doze(lane, patience)
@@ -208,7 +217,7 @@ impl Engine {
         let Some(bell) = lane.take_bell() else { return self.yield_turn(lane) };
         lane.sleepers.push(bell.clone());
         drop(lane);
-        self.sleep(self.descriptors.iter().copied(), &bell);
+        self.sleep(self.descriptors.iter().copied(), &bell, &mut patience.wait);
         lane = self.station.lock_mutex();
         lane.dismiss_sleeper(&bell);
         lane.put_bell_back(bell);

@@ -21,6 +21,7 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 
 use self::hear::Ear;
+pub(crate) use self::journal::span;
 use self::note::Note;
 use self::peer::{Link, Peers, Stage};
 use self::posts::Posts;
@@ -139,6 +140,12 @@ impl Paths {
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.carriers.iter().filter_map(|carrier| carrier.fabric.descriptor())
+    }
+
+    /// For each peer below `ranks`, the positions sent to it and delivered from it.
+    pub(crate) fn tallies(&mut self, ranks: Rank) -> impl Iterator<Item = [u64; 2]> {
+        (0..ranks)
+            .filter_map(|rank| self.peers.if_known(rank).map(|it| [it.journal.end(), it.inflow.delivered]))
     }
 
     /// The place of the best fabric that may still reach the peer.

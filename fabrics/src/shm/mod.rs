@@ -124,6 +124,10 @@ impl Shm {
         matches!(self.links.get(peer as usize), Some(Some(_)))
     }
 
+    pub(crate) fn tallies(&self) -> impl Iterator<Item = [u64; 2]> {
+        self.links.iter().flatten().map(|link| link.end.tally())
+    }
+
     pub(crate) fn has_tray(&self) -> bool {
         self.trays.has_any()
     }

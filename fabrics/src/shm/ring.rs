@@ -189,6 +189,11 @@ impl End {
         }
     }
 
+    /// How many packets have been sent and read.
+    pub fn tally(&self) -> [u64; 2] {
+        [self.sent, self.read].map(|position| position % FIRST[0] / STEP)
+    }
+
     /// A number that changes whenever a packet is read.
     pub fn packets_read(&self) -> u64 {
         self.read / STEP

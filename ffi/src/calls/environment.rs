@@ -5,6 +5,7 @@ use crate::calls::communicators::NODE;
 use crate::calls::info::Hints;
 use crate::communicator::Communicator;
 use crate::failure::Outcome;
+use crate::hangs;
 use crate::runtime::{self, Initialised};
 use crate::{Abi, Arg, Calls};
 use weft::Comm;
@@ -18,6 +19,7 @@ impl<A: Abi> Calls<A> {
     pub fn init_thread(required: Arg<i32>) -> Outcome<i32> {
         let levels = [A::THREAD_SINGLE, A::THREAD_FUNNELED, A::THREAD_SERIALIZED, A::THREAD_MULTIPLE];
         let thread_level = required.among(&levels.map(|level| (level, level)))?;
+        hangs::introduce(levels[2..].contains(&thread_level));
         let initialised = Initialised { thread_level, main_thread: this_thread() };
         runtime::begin(initialised, thread_level == A::THREAD_MULTIPLE, |started| {
             Communicator::predefine::<A>(started.world.clone(), Comm::alone(&started.engine));
@@ -32,7 +34,8 @@ impl<A: Abi> Calls<A> {
         for comm in [alone, world] {
             comm.labels.attributes.clear(comm.handle)?;
         }
-        runtime::end()
+        // Leaving comes first, since a rank that waits for the lock makes a fuller report.
+        runtime::end().and_then(|()| hangs::require_no_lock())
     }
 
     pub fn initialized() -> Outcome<bool> {

@@ -30,6 +30,7 @@ impl<A: Abi> Calls<A> {
             ["SINGLE", "FUNNELED", "SERIALIZED"].map(|level| format!("MPI_THREAD_{level}").into_bytes());
         let thread_level =
             asked.filter(|asked| levels.contains(asked)).unwrap_or("MPI_THREAD_MULTIPLE".into());
+        crate::hangs::introduce(!levels[..2].contains(&thread_level));
         runtime::open_session(!levels.contains(&thread_level))?;
         Session::add(|handle| Session { handle, handler, thread_level })
     }

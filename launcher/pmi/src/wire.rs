@@ -21,6 +21,9 @@ pub const SERVICE: &str = "weft_service";
 /// A word in `response_to_init`: the port at which a spawned job's parents wait.
 pub const PARENT: &str = "weft_parent";
 
+/// A command with no answer: `reply` says what the rank waits for.
+pub const WATCH: &str = "weft_watch";
+
 /// The word in `abort` that carries the report.
 pub const REPORT: &str = "weft_report";
 

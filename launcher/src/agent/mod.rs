@@ -4,9 +4,11 @@
 //! An agent has a session of its own, so what kills or stops the front's process group leaves it working.
 //! It adopts every orphan below it, so none escapes by leaving its rank's process group.
 
+mod canvass;
 mod ending;
 mod forward;
 mod input;
+pub mod lookout;
 mod node;
 mod plan;
 pub mod remote;
@@ -32,6 +34,7 @@ use crate::message::{Down, Up, Weight};
 use crate::report::{self, Cause};
 use crate::tree::{Event, TICKS_OF_PATIENCE, Tree};
 use crate::{family, signals};
+use lookout::Lookout;
 use node::Node;
 use store::{Asker, Store};
 use verdict::Verdict;
@@ -68,6 +71,7 @@ struct Agent<'a> {
     hungry: Option<usize>,
     /// Only the root has one.
     verdict: Option<Verdict>,
+    lookout: Option<Lookout<'a>>,
 }
 
 impl<'a> Agent<'a> {
@@ -96,6 +100,7 @@ impl<'a> Agent<'a> {
             store: Store::new(is_root),
             hungry: None,
             verdict: is_root.then(Verdict::default),
+            lookout: is_root.then(|| Lookout::new(job)),
         })
     }
 
@@ -115,6 +120,7 @@ impl<'a> Agent<'a> {
                 self.obey(order)?;
             }
             self.dispatch()?;
+            self.heed_lookout()?;
             if self.node.is_finished()? && self.tree.is_finished() {
                 break;
             }
@@ -134,6 +140,14 @@ impl<'a> Agent<'a> {
         }
     }
 
+    fn heed_lookout(&mut self) -> io::Result<()> {
+        let Some(lookout) = &mut self.lookout else { return Ok(()) };
+        lookout.advance();
+        let (messages, orders) = (std::mem::take(&mut lookout.messages), std::mem::take(&mut lookout.orders));
+        messages.into_iter().try_for_each(|message| self.pass_up(message))?;
+        orders.into_iter().try_for_each(|order| self.obey(order))
+    }
+
     fn has_room(&self) -> bool {
         self.credit > 0 && !self.uplink.is_stalled()
     }
@@ -146,9 +160,10 @@ impl<'a> Agent<'a> {
         let (stdin, ticks) = (io::stdin(), self.verdict.is_none() || self.tree.is_open());
         let deadlines =
             [self.node.deadline(), self.tree.deadline(), self.verdict.as_ref().and_then(Verdict::deadline)];
-        let deadline = deadlines.into_iter().flatten().chain(ticks.then_some(self.next_tick)).min();
+        let deadlines = deadlines.into_iter().chain(self.lookout.as_ref().map(Lookout::deadline));
+        let deadline = deadlines.flatten().chain(ticks.then_some(self.next_tick)).min();
         let (input, room) = (PollFlags::POLLIN, PollFlags::POLLOUT);
-        let [orders, signals, requests, output, branches, typed, fed, _] = wait(
+        let [orders, signals, requests, output, branches, typed, fed, called, _] = wait(
             [
                 (Some(self.uplink.input()), input),
                 (Some(self.signals.as_fd()), input),
@@ -157,6 +172,7 @@ impl<'a> Agent<'a> {
                 (Some(self.tree.descriptor()), input),
                 (self.hungry.and(self.verdict.as_ref()).map(|_| stdin.as_fd()), input),
                 (self.node.feeder.descriptor(), room),
+                (self.lookout.as_ref().and_then(Lookout::descriptor), input),
                 (self.uplink.is_stalled().then(|| self.uplink.output()), room),
             ],
             signals::until(deadline),
@@ -184,6 +200,9 @@ impl<'a> Agent<'a> {
         }
         if fed && self.node.feeder.advance() {
             self.uplink.queue(&Up::WantInput);
+        }
+        if let Some(lookout) = self.lookout.as_mut().filter(|_| called) {
+            lookout.admit_caller();
         }
         if ticks && self.next_tick <= Instant::now() {
             self.tick()?;
@@ -293,6 +312,10 @@ impl<'a> Agent<'a> {
                 None
             }
             (Some(_), Up::WantInput) => None,
+            (Some(_), message @ (Up::Still(_) | Up::Gone(_) | Up::Pictures(_))) => {
+                self.lookout.as_mut().ok_or(ErrorKind::InvalidData)?.hear(message);
+                None
+            }
             (_, message) => {
                 if let Up::Output { bytes, .. } = &message {
                     self.credit -= bytes.len() as i64;
@@ -323,8 +346,12 @@ impl<'a> Agent<'a> {
                 }
             }
             Down::Interrupt(cause, signal) => {
+                let lookout = self.lookout.as_mut().filter(|_| matches!(cause, Cause::TimeLimit { .. }));
                 let order = self.verdict.as_mut().ok_or(ErrorKind::InvalidData)?.interrupt(cause, signal);
-                self.obey(order)?;
+                match lookout {
+                    Some(lookout) => lookout.time_out(),
+                    None => self.obey(order)?,
+                }
             }
             order => {
                 self.tree.broadcast(&order);

@@ -9,7 +9,9 @@ use std::time::Instant;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
+use weft_watch::Query;
 
+use super::canvass::Canvass;
 use super::ending::{Ending, Step};
 use super::forward::Forwarder;
 use super::input::Feeder;
@@ -36,6 +38,7 @@ pub struct Node<'a> {
     server: Server<'a>,
     forwarder: Forwarder,
     pub feeder: Feeder,
+    canvass: Canvass<'a>,
     /// For the parent.
     pub messages: Vec<Up>,
     started: Vec<Pid>,
@@ -71,6 +74,7 @@ impl<'a> Node<'a> {
             server: Server::new(job, own)?,
             forwarder: Forwarder::new()?,
             feeder: Feeder::default(),
+            canvass: Canvass::new(own),
             messages: Vec::new(),
             started: Vec::new(),
             running: HashMap::new(),
@@ -125,7 +129,12 @@ impl<'a> Node<'a> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        if self.is_starting() { Some(Instant::now()) } else { self.ending.deadline().filter(|_| !self.ended) }
+        let own = if self.is_starting() {
+            Some(Instant::now())
+        } else {
+            self.ending.deadline().filter(|_| !self.ended)
+        };
+        own.into_iter().chain(self.canvass.deadline()).min()
     }
 
     pub fn requests(&self) -> Option<BorrowedFd<'_>> {
@@ -142,6 +151,7 @@ impl<'a> Node<'a> {
 
     /// Does what is due: starts some ranks, or takes the next step towards ending them.
     pub fn advance(&mut self, tree: &mut Tree) -> io::Result<()> {
+        self.messages.extend(self.canvass.pictures());
         if self.ended {
             return Ok(());
         }
@@ -159,6 +169,7 @@ impl<'a> Node<'a> {
         }
         if !self.has_children && !self.is_starting() {
             self.ended = true;
+            self.messages.push(Up::Gone(self.own.ranks.clone()));
             self.messages.push(Up::Ended {
                 casualties: std::mem::take(&mut self.casualties),
                 leftovers: self.leftovers,
@@ -225,6 +236,7 @@ impl<'a> Node<'a> {
                     None => self.expect_exit(rank),
                 },
                 News::Service(request) => self.messages.push(Up::Service { rank, request }),
+                News::Watch(reply) => self.messages.extend(self.canvass.hear(rank, reply)),
                 News::Warning { topic, text } => self.messages.push(Up::Warning { topic, text }),
             }
         }
@@ -295,6 +307,12 @@ impl<'a> Node<'a> {
                 self.check_waiters();
             }
             Down::Served { rank, answer } => self.server.send_answer(rank, &answer),
+            Down::Watch(Query::Wave(ask)) => self.canvass.begin_wave(ask),
+            Down::Watch(Query::Status) => {
+                let pids = HashMap::<_, _>::from_iter(self.running.iter().map(|(&pid, &rank)| (rank, pid)));
+                self.canvass
+                    .ask_for_pictures(|rank| pids.get(&rank).map(|&pid| (pid, self.server.stage(rank))));
+            }
             Down::Resume => self.held = false,
             Down::Forward(signal) => {
                 let signal = Signal::try_from(signal)?;

@@ -27,6 +27,7 @@ pub enum News {
     Bereaved(Fault),
     HungUp,
     Service(Request),
+    Watch(weft_watch::Reply),
     Warning {
         topic: String,
         text: String,
@@ -198,6 +199,11 @@ impl<'a> Server<'a> {
                     let whole = borsh::from_slice(&std::mem::take(&mut connection.parts));
                     self.news.push((rank, News::Service(whole.map_err(|_| unknown())?)));
                 }
+                return Ok(());
+            }
+            wire::WATCH => {
+                let reply = request.bytes("reply").and_then(|bytes| weft_watch::decode(&bytes));
+                self.news.push((rank, News::Watch(reply.ok_or_else(unknown)?)));
                 return Ok(());
             }
             "abort" => {

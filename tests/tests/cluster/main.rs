@@ -3,6 +3,7 @@
 mod batch_systems;
 mod doctor;
 mod fortran;
+mod hangs;
 mod hosts;
 mod job_endings;
 mod launching;

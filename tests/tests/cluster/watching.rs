@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
+pub use weft_tests::eventually;
 use weft_tests::{Cluster, Host, Job, Run};
 
 pub fn script(text: &str) -> Job {
@@ -33,15 +33,6 @@ pub fn reports(run: &Run, status: i32, words: &[&str]) {
     let own: Vec<_> = run.stderr.lines().filter(|line| line.starts_with("mpiexec: ")).collect();
     assert_eq!((run.code, own.len()), (Some(status), 1), "{run}");
     assert!(words.iter().all(|word| own[0].contains(word)), "{words:?} are missing from {run}");
-}
-
-#[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "it never happened");
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }
 
 /// The ids of a host's processes of this name.

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::origin::{Job, Mark, Origin, Work};
 use super::{Session, Verb};
+use crate::diagnose::hang::{Note, note};
 use crate::protocol::wire::ORDERS;
 use crate::rma::{Blanket, LockKind, Window};
 use crate::{Lane, Request, Result, Step, Task};
@@ -12,6 +13,8 @@ use crate::{Lane, Request, Result, Step, Task};
 const LONGEST_RECORD: usize = 1 << 30;
 /// A flush that takes more polls than this looks at the clock.
 const UNTIMED_POLLS: u32 = 256;
+/// A target carries out all orders at once, but for those behind a lock, a start or a fence.
+const ADMISSION: [&str; 2] = ["a lock or an epoch of ", ""];
 
 /// Which links a call is about.
 #[derive(Clone, Copy)]
@@ -85,9 +88,10 @@ impl Window {
 
     #[inline(never)]
     fn await_mark(&self, member: usize, mark: Mark) {
-        self.comm
-            .engine()
-            .wait_until(|lane| origin_of(lane, self.port, member).has_passed(mark).then_some(()));
+        self.comm.engine().wait_until(|lane| {
+            self.note_wait(|| Some(member), ADMISSION);
+            origin_of(lane, self.port, member).has_passed(mark).then_some(())
+        });
     }
 
     #[inline(never)]
@@ -145,6 +149,7 @@ impl Window {
                     origin.direct.note_flush(since);
                     return Some(());
                 }
+                self.note_wait(|| Some(member), ADMISSION);
                 polls += 1u64;
                 if polls == untimed.into() {
                     since = Some(Instant::now());
@@ -213,7 +218,8 @@ impl Window {
             engine.wait_until(|lane| {
                 let port = &mut lane.windows().ports[self.port];
                 let fences = port.home.fences;
-                members.iter().all(|&member| port.link(member).0.guest.fences_reached > fences).then_some(())
+                let late = members.iter().find(|&&member| port.link(member).0.guest.fences_reached <= fences);
+                late.map_or(Some(()), |&member| self.note_absence(member))
             });
         } else {
             members
@@ -252,7 +258,14 @@ struct Passing {
 impl Task for Passing {
     fn advance(&mut self, lane: &mut Lane) -> Step {
         let port = lane.windows().by_context.get(&self.context).copied();
-        let passed = port.is_none_or(|port| origin_of(lane, port, self.member).has_passed(self.mark));
-        if passed { Step::Done(Ok(())) } else { Step::Idle }
+        let Some(port) = port.filter(|&port| !origin_of(lane, port, self.member).has_passed(self.mark))
+        else {
+            return Step::Done(Ok(()));
+        };
+        note(|| {
+            let rank = lane.windows().home(port).ranks.get(self.member);
+            Note::Other { context: self.context, rank, words: ADMISSION }
+        });
+        Step::Idle
     }
 }

@@ -24,8 +24,9 @@ use self::serve::Guest;
 use self::wire::Stream;
 pub(super) use self::wire::Verb;
 use super::Control;
+use crate::diagnose::hang::{Note, note};
 use crate::protocol::wire::{ANSWERS, ORDERS};
-use crate::{Buffer, Comm, Envelope, Error, Lane, Ranks};
+use crate::{Buffer, Comm, Envelope, Error, Lane, Ranks, Request};
 
 /// Set in the tokens of a window's reads and writes.
 pub const TOKEN_MARK: Token = 1 << 63;
@@ -171,6 +172,14 @@ impl Windows {
         !self.busy.is_empty()
     }
 
+    /// Whether a fabric has yet to take or finish something.
+    pub fn are_under_way(&self) -> bool {
+        let mut links =
+            self.busy.iter().filter_map(|&(port, member)| self.ports[port].links[member].as_ref());
+        self.posts.iter().any(|(_, outcome)| outcome.is_none())
+            || links.any(|link| !link.origin.orders.is_empty() || !link.guest.answers.is_empty())
+    }
+
     /// Whether some origin may be waiting for this rank's answers.
     pub fn has_guests(&self) -> bool {
         self.ports.iter().any(|(_, port)| !port.linked.is_empty())
@@ -253,7 +262,12 @@ impl Lane {
 
     #[inline(never)]
     fn advance_links(&mut self) -> bool {
-        self.with_windows(Windows::advance)
+        // No thread waits for the links' own messages as such.
+        note(|| Note::Inside(Request::SENT.to_bits()));
+        let moved = self.with_windows(Windows::advance);
+        note(|| Note::Outside);
+        self.stepped |= moved;
+        moved
     }
 
     /// Lets waiting orders and threads see a change that no packet has brought.
