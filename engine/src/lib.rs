@@ -11,6 +11,7 @@ pub mod diagnose;
 mod dynamic;
 pub mod errhandler;
 mod error;
+mod event_loop;
 pub mod handle;
 pub mod info;
 pub mod io;
@@ -34,6 +35,7 @@ pub use comm::{
 };
 pub use completion::RequestList;
 pub use error::{Class, Error, Result};
+pub use event_loop::{Completion, EventDescriptor};
 pub use lane::{Lane, Message, Phase, Starter, Step, Task};
 pub use loan::Loan;
 pub use matching::{ANY_SOURCE, ANY_TAG, Envelope, PROC_NULL, TAG_UB};

@@ -1,7 +1,12 @@
 //! Messages from and to Rust slices, with no `unsafe` for the caller.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
 use weft_datatype::Basic;
 
+use crate::runtime::forget_waker;
 use crate::{Buffer, Channel, Engine, Mode, Request, Result, Status};
 
 /// An element type that is one of MPI's predefined types, and for which any bytes are a value.
@@ -38,12 +43,14 @@ impl Buffer {
     }
 }
 
-/// An operation that owns its data until it is waited for. Dropping it waits too, and forgetting it
+/// An operation that owns its data until it is waited for or awaited. Dropping it waits too, and forgetting it
 /// leaks the data, so the engine never touches freed memory.
 #[must_use]
 pub struct Pending<'a, T> {
-    engine: &'a Engine,
+    engine: &'a Arc<Engine>,
     request: Option<Request>,
+    /// Whether a waker may be registered for it.
+    is_awaited: bool,
     data: Vec<T>,
 }
 
@@ -60,14 +67,33 @@ impl<T: Plain> Pending<'_, T> {
 
     /// Gives the data back. For a receive, the status says how much of it was filled.
     pub fn wait(mut self) -> Result<(Vec<T>, Status)> {
-        let status = self.request.take().map_or(Status::EMPTY, |request| self.engine.wait(request));
+        let status = self.take_request().map_or(Status::EMPTY, |request| self.engine.wait(request));
         Ok((std::mem::take(&mut self.data), status.ok()?))
+    }
+}
+
+impl<T: Unpin> Future for Pending<'_, T> {
+    type Output = Result<(Vec<T>, Status)>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let request = self.request.expect("a future is not polled after its end");
+        self.is_awaited = true;
+        let status = ready!(self.engine.poll_request(request, context))?;
+        self.request = None;
+        Poll::Ready(status.ok().map(|status| (std::mem::take(&mut self.data), status)))
+    }
+}
+
+impl<T> Pending<'_, T> {
+    fn take_request(&mut self) -> Option<Request> {
+        self.request.filter(|_| self.is_awaited).into_iter().for_each(forget_waker);
+        self.request.take()
     }
 }
 
 impl<T> Drop for Pending<'_, T> {
     fn drop(&mut self) {
-        if let Some(request) = self.request {
+        if let Some(request) = self.take_request() {
             // Nobody is left to read a receive, and it may never be matched.
             self.engine.lock().abandon_receive(request);
             self.engine.wait(request);
@@ -107,12 +133,12 @@ impl Channel {
     ) -> Result<Pending<'_, T>> {
         // SAFETY: the vector's memory stays put inside `Pending` until the send completes.
         let request = self.isend(unsafe { Buffer::reading(&data) }, dest, tag, mode)?;
-        Ok(Pending { engine: self.engine(), request: Some(request), data })
+        Ok(Pending { engine: self.engine(), request: Some(request), is_awaited: false, data })
     }
 
     pub fn irecv_vec<T: Plain>(&self, mut data: Vec<T>, source: i32, tag: i32) -> Result<Pending<'_, T>> {
         // SAFETY: the vector's memory stays put inside `Pending` until the receive completes.
         let request = self.irecv(unsafe { Buffer::writing(&mut data) }, source, tag)?;
-        Ok(Pending { engine: self.engine(), request: Some(request), data })
+        Ok(Pending { engine: self.engine(), request: Some(request), is_awaited: false, data })
     }
 }

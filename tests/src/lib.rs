@@ -52,6 +52,13 @@ pub fn outside(name: &str) -> PathBuf {
     program
 }
 
+/// `cargo test --workspace` builds the examples, beside the folder that holds this test.
+pub fn example(name: &str) -> PathBuf {
+    let example = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(example.exists(), "{} is missing: run `cargo build --examples` first", example.display());
+    example
+}
+
 /// Whether long suites run whole, as under `make test-full`.
 pub fn full() -> bool {
     env::var_os("WEFT_TEST_FULL").is_some_and(|value| value == "1")

@@ -1,16 +1,6 @@
 //! A Rust program that uses the engine's safe API, under `mpiexec`.
 
-use std::env;
-use std::path::PathBuf;
-
-use weft_tests::Job;
-
-/// `cargo test --workspace` builds the examples, beside the folder that holds this test.
-fn example(name: &str) -> PathBuf {
-    let example = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
-    assert!(example.exists(), "{} is missing: run `cargo build --examples` first", example.display());
-    example
-}
+use weft_tests::{Job, example};
 
 #[test]
 fn heat_settles_alike_on_any_number_of_ranks() {

@@ -3,6 +3,7 @@
 
 mod background;
 mod early_exit;
+mod events;
 mod home;
 mod launcher;
 mod lock;
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use weft_fabrics::shm::heap;
 use weft_fabrics::{Alarm, Lanes, MOST_LANES, Network, Opened, Rank};
 
+pub(crate) use self::events::forget_waker;
 use self::launcher::Launcher;
 use self::lock::{BiasedLock, Guard};
 use self::report::Report;
@@ -164,6 +166,7 @@ impl Engine {
         self.leave_other_jobs();
         let offspring = self.dismiss_attendant();
         hang::stop();
+        events::stop(self);
         self.lanes().try_for_each(Self::stop_background)?;
         // With the progress threads gone nobody would hear the alarms, so this wait must not sleep.
         let mut open = Vec::from_iter(self.lanes().map(Self::lock));

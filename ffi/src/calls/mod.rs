@@ -11,6 +11,7 @@ mod decoding;
 mod dynamic;
 mod environment;
 mod errors;
+mod events;
 mod extensions;
 mod files;
 pub(crate) mod generalised;

@@ -116,7 +116,11 @@ fn every_function_is_declared_as_mpich_declares_it_and_exported_with_its_twin() 
         for line in header.lines().filter(is_prototype) {
             let (start, parameters) = line.split_once('(').unwrap();
             let (returns, name) = start.split_once(' ').unwrap();
-            assert!(exported.contains(name) && in_mpich.contains(name), "{name} in {library}");
+            let is_wefts_own = name.contains("MPIX_Event_");
+            assert!(
+                exported.contains(name) && in_mpich.contains(name) != is_wefts_own,
+                "{name} in {library}"
+            );
             // A second declaration must agree with the first. The brackets keep a macro out of it.
             text += &format!("{returns} ({name})({parameters}\n");
         }

@@ -19,8 +19,9 @@ pub(super) fn others(sleepers: &[Pid]) -> Others {
         let status = String::from_utf8_lossy(&status);
         // The last is the id in the thread's own namespace, which need not be that of `/proc`.
         let id = field(&status, "NSpid:")?.split_whitespace().last()?.parse().ok().and_then(Pid::from_raw)?;
-        let is_wefts = ["weft-progress", "weft-watch", "weft-file", "weft-node", "weft-unmaps"]
-            .contains(&field(&status, "Name:")?);
+        let is_wefts =
+            ["weft-progress", "weft-watch", "weft-events", "weft-file", "weft-node", "weft-unmaps"]
+                .contains(&field(&status, "Name:")?);
         Some(match field(&status, "State:")?.chars().next()? {
             _ if is_wefts || sleepers.contains(&id) => Others::None,
             'Z' | 'X' => Others::None,
