@@ -8,8 +8,8 @@ use crate::registry::Object;
 use crate::window::Win;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use weft::diagnose::hang::{self, Interface};
-use weft::{Class, Window};
+use weft::Class;
+use weft::diagnose::hang::{self, Interface, Visitor};
 
 static IS_THREADED: AtomicBool = AtomicBool::new(false);
 
@@ -34,7 +34,7 @@ fn name_of(context: u64) -> Option<String> {
     of_comm.or_else(|| Win::table().find(of_window)).or_else(|| OpenFile::table().find(of_file))
 }
 
-fn visit_windows(visit: &mut dyn FnMut(&Window)) {
+fn visit_windows(visit: Visitor) {
     Win::table().find(|win| -> Option<()> {
         visit(&win.window);
         None

@@ -32,7 +32,9 @@ pub fn describe(wanted: &[&str]) -> Result<String> {
             _ => {}
         }
     }
-    if let Some(job) = wanted.iter().find(|&&job| launchers.iter().all(|(name, _)| name != job) && !strays.contains_key(job)) {
+    if let Some(job) =
+        wanted.iter().find(|&&job| launchers.iter().all(|(name, _)| name != job) && !strays.contains_key(job))
+    {
         bail!("you have no job {job:?} on this host. `weft status` alone shows those that you have");
     }
 

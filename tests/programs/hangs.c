@@ -162,7 +162,8 @@ static void skipped_iwrite(void) {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_File_open(WORLD, getenv("HANGS_FILE"), MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
     if (mended || rank != 1) MPI_File_iwrite_at_all(file, 4 * rank, &rank, 1, MPI_INT, &request);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    /* This wait leaves the access to the file's thread. */
+    MPI_Waitany(1, &request, &number, MPI_STATUS_IGNORE);
     if (mended) MPI_File_close(&file);
 }
 

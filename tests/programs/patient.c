@@ -94,7 +94,7 @@ static void a_generalised_request_is_open(void) {
 }
 
 /* The library's thread for the file reads with this, as from a slow disk. */
-static bool is_disk_slow;
+static _Atomic bool is_disk_slow;
 
 ssize_t pread64(int descriptor, void *bytes, size_t count, off64_t offset) {
     if (is_disk_slow && gettid() != getpid()) {
@@ -112,9 +112,39 @@ static void a_file_is_slow(void) {
     MPI_File_open(MPI_COMM_SELF, "/proc/self/exe", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
     is_disk_slow = true;
     MPI_File_iread_at(file, 0, allocate(BYTES), BYTES, MPI_BYTE, &request);
+    while (is_disk_slow) usleep(1000);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    CHECK(!is_disk_slow);
     MPI_File_close(&file);
+}
+
+static const char *this_program(void) { return realpath("/proc/self/exe", NULL); }
+
+static void a_spawned_job_is_away(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other != MPI_COMM_NULL) sleep(SECONDS);
+    else MPI_Comm_spawn(this_program(), (char *[]){(char *)current_test, NULL}, 1, MPI_INFO_NULL, 0, WORLD, &other, MPI_ERRCODES_IGNORE);
+    MPI_Barrier(other);
+    MPI_Comm_disconnect(&other);
+}
+
+static void a_caller_is_late(void) {
+    char port[MPI_MAX_PORT_NAME], command[4096];
+    MPI_Comm other;
+    FILE *caller = NULL;
+    if (getenv("PATIENT_PORT")) {
+        MPI_Comm_connect(getenv("PATIENT_PORT"), MPI_INFO_NULL, 0, WORLD, &other);
+    } else {
+        if (rank == 0) {
+            MPI_Open_port(MPI_INFO_NULL, port);
+            snprintf(command, sizeof command, "sleep %d; WEFT_PMI=none PATIENT_PORT='%s' '%s' %s >/dev/null", SECONDS, port,
+                     this_program(), current_test);
+            caller = popen(command, "r");
+        }
+        MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &other);
+    }
+    MPI_Comm_disconnect(&other);
+    if (caller) CHECK_EQUAL(pclose(caller), 0);
 }
 
 /* For a network that takes seconds to carry it. */
@@ -143,7 +173,8 @@ int main(int argc, char **argv) {
         TEST(a_rank_is_away),      TEST(ranks_take_turns),         TEST(a_rank_is_stopped),
         TEST(a_rank_tests),        TEST(sends_are_absorbed),       TEST(a_thread_sends_late),
         TEST(a_file_is_slow),      TEST(a_generalised_request_is_open),
-        TEST(a_short_message_is_held_up), TEST(a_long_message_is_on_its_way)};
+        TEST(a_short_message_is_held_up), TEST(a_long_message_is_on_its_way), TEST(a_spawned_job_is_away),
+        TEST(a_caller_is_late)};
     int level = argc > 1 && strstr(argv[1], "thread") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
     return run_tests(argc, argv, level, tests, COUNT(tests));
 }

@@ -141,7 +141,7 @@ const CASES: &[(&str, u32, &str)] = &[
     (
         "skipped_iwrite",
         2,
-        "rank 0: MPI_Wait
+        "rank 0: MPI_Waitany
          another thread: nonblocking file access
          waits for rank 1 on file FILE
          rank 1: MPI_Finalize
@@ -245,6 +245,8 @@ fn jobs_that_can_go_on_are_left_alone() {
         "a_thread_sends_late",
         "a_generalised_request_is_open",
         "a_file_is_slow",
+        "a_spawned_job_is_away",
+        "a_caller_is_late",
     ];
     in_parallel(cases.iter().flat_map(|case| FABRICS.map(|it| (case, it))), |(case, fabric)| {
         let run = Job::new("patient").args([case]).ranks(3).fabric(fabric).succeeds();

@@ -119,7 +119,8 @@ impl<'a> Lookout<'a> {
     }
 
     fn heading(&self) -> String {
-        let program = self.job.programs[0].words[0].to_string_lossy();
+        let spawned = if self.job.lineage.is_some() { " (spawned)" } else { "" };
+        let program = format!("{}{spawned}", self.job.programs[0].words[0].display());
         let (ranks, hosts) = (self.job.size as usize, self.job.host_count as usize);
         let (ranks, hosts) = (report::count(ranks, "rank", "ranks"), report::count(hosts, "host", "hosts"));
         format!(

@@ -28,8 +28,10 @@ pub struct Interface {
     pub is_threaded: fn() -> bool,
     /// What to call the window, the file or the named communicator that has this context.
     pub name_of: fn(u64) -> Option<String>,
-    pub visit_windows: fn(&mut dyn FnMut(&Window)),
+    pub visit_windows: fn(Visitor),
 }
+
+pub type Visitor<'a> = &'a mut dyn FnMut(&Window);
 
 static INTERFACE: OnceLock<Interface> = OnceLock::new();
 
