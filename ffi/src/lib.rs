@@ -6,6 +6,7 @@
 #![allow(clippy::too_many_arguments, reason = "MPI chose the parameters")]
 
 mod abi;
+mod allocator;
 mod argument;
 mod attribute;
 mod calls;

@@ -14,7 +14,7 @@ const TIME_LIMIT_STATUS: u8 = 124;
 
 /// A line of mpiexec's own.
 pub fn line(text: impl Display) -> String {
-    format!("mpiexec: {text}\n")
+    format!("mpiexec: {}\n", weft_fabrics::with_limits(&text.to_string()))
 }
 
 /// A report as part of an error that the library gives.

@@ -70,6 +70,7 @@ impl Launcher {
     }
 
     fn end_job(&self, status: i32, message: &str, tell: fn(&mut Client, i32, &str)) -> ! {
+        let message = &weft_fabrics::with_limits(message);
         // SAFETY: a null stream means all of them. What the program printed must arrive before the report.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         match self.client.as_ref().and_then(|(client, _)| client.try_lock_for(Duration::from_secs(1))) {

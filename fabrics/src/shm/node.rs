@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use memmap2::MmapRaw;
 use rustix::fs::MemfdFlags;
@@ -36,6 +37,9 @@ struct Roster {
 
 /// The room that the roster takes in the file: a multiple of every page size.
 pub const ROSTER_BYTES: u64 = 64 << 10;
+
+/// How long the first rank may take between binding its socket and listening on it.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A node that ranks may still be joining.
 pub struct Gathering {
@@ -86,6 +90,7 @@ pub(super) fn socket_name(job: &Job, purpose: &str) -> io::Result<SocketAddr> {
 impl Gathering {
     pub fn join(job: &Job) -> io::Result<Self> {
         let name = socket_name(job, "node")?;
+        let began = Instant::now();
         let (file, doorman) = loop {
             match UnixListener::bind_addr(&name) {
                 Ok(listener) => {
@@ -100,7 +105,11 @@ impl Gathering {
             match UnixStream::connect_addr(&name) {
                 Ok(stream) => break (Arc::new(SharedFile::new(receive_file(&stream)?)), None),
                 // The first rank has bound the name and does not listen yet.
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => std::thread::yield_now(),
+                Err(error)
+                    if error.kind() == io::ErrorKind::ConnectionRefused && began.elapsed() < PATIENCE =>
+                {
+                    std::thread::yield_now()
+                }
                 Err(error) => return Err(error),
             }
         };
@@ -147,6 +156,8 @@ struct Doorman {
 
 impl Doorman {
     fn start(listener: UnixListener, file: Arc<SharedFile>) -> io::Result<Self> {
+        // Each guest takes a descriptor for a moment. Without one, they would all be turned away for ever.
+        drop(listener.try_clone()?);
         let listener = Arc::new(Private::new(listener));
         let door = listener.clone();
         let thread = spawn_deaf("weft-node", move || {
