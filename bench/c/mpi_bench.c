@@ -41,7 +41,8 @@ int main(int argc, char **argv) {
     if (provided < wanted) fail("this MPI lacks MPI_THREAD_MULTIPLE");
     if (options.tcp) fail("--tcp is for the limits program: choose the fabric with the MPI's own settings");
 
-    const Benchmark *const families[] = {POINT_TO_POINT, ONE_SIDED, DATATYPES, FILES, THREADS, COLLECTIVES, IDLE, NULL};
+    const Benchmark *const families[] = {POINT_TO_POINT, ONE_SIDED, DATATYPES,   FILES, THREADS,
+                                         GROWTH,         COLLECTIVES, IDLE, NULL};
     run_cases(families, argc - first_case, argv + first_case);
     MPI_Finalize();
     return 0;

@@ -6,7 +6,7 @@
 
 #include "harness.h"
 
-extern const Benchmark POINT_TO_POINT[], ONE_SIDED[], DATATYPES[], FILES[], THREADS[], COLLECTIVES[], IDLE[];
+extern const Benchmark POINT_TO_POINT[], ONE_SIDED[], DATATYPES[], FILES[], THREADS[], GROWTH[], COLLECTIVES[], IDLE[];
 
 void *take_buffer(const Case *c, size_t bytes);
 void give_buffer(const Case *c, void *buffer);

@@ -12,12 +12,13 @@ pub enum Suite {
     Threads,
     Python,
     StandardAbi,
+    Growth,
     Startup,
     Verbs,
 }
 
 impl Suite {
-    pub const ALL: [Suite; 12] = [
+    pub const ALL: [Suite; 13] = [
         Suite::Shm,
         Suite::Tcp,
         Suite::Datatypes,
@@ -28,6 +29,7 @@ impl Suite {
         Suite::Threads,
         Suite::Python,
         Suite::StandardAbi,
+        Suite::Growth,
         Suite::Startup,
         Suite::Verbs,
     ];
@@ -44,6 +46,7 @@ impl Suite {
             Suite::Threads => "threads",
             Suite::Python => "mpi4py",
             Suite::StandardAbi => "standard-abi",
+            Suite::Growth => "growth",
             Suite::Startup => "start-up",
             Suite::Verbs => "verbs",
         }
@@ -121,8 +124,8 @@ pub enum Target {
     NoSlowerThanByHand,
     /// The standard ABI takes at most 5% longer than the MPICH one, which is about what rounds differ by.
     AbisAlike,
-    /// Within 10% of Weft's own figure for the case with this label.
-    AsFastAs(String),
+    /// At most so many times Weft's own figure for the case with this label.
+    Within(f64, String),
 }
 
 #[derive(Clone, Debug)]
@@ -196,7 +199,7 @@ fn messages(launch: Launch, rows: &[Row]) -> Vec<Case> {
         let target = match (name, size) {
             ("latency", 8) => Some(Target::NearLimit(if launch.tcp { 1.15 } else { 1.5 })),
             ("rate", 8) => Some(Target::TimesBestPeer(3.0)),
-            ("matching", 10_000) => Some(Target::AsFastAs(Case::new(launch, name, 10, flags).label)),
+            ("matching", 10_000) => Some(Target::Within(1.1, Case::new(launch, name, 10, flags).label)),
             ("bandwidth", M..) if !flags.contains("alloc") => Some(Target::TimesBestPeer(2.0)),
             _ => None,
         };
@@ -372,6 +375,24 @@ fn standard_abi() -> Vec<Case> {
         .collect()
 }
 
+/// Ten times the objects may miss the caches more often, but a search through them would cost ten times as much.
+fn growth() -> Vec<Case> {
+    let usual = [
+        ("requests", 2000),
+        ("unexpected", 2000),
+        ("communicators", 200),
+        ("datatypes", 2000),
+        ("windows", 100),
+    ];
+    let pair = |(objects, count)| {
+        let [few, many] =
+            [count, 10 * count].map(|count| Case::new(Launch::PAIR, &format!("many-{objects}"), count, ""));
+        let target = Some(Target::Within(4.0, few.label.clone()));
+        [few, Case { target, ..many }]
+    };
+    usual.into_iter().flat_map(pair).collect()
+}
+
 fn startup() -> Vec<Case> {
     let pair = |name, size, target| Case { target: Some(target), ..Case::new(Launch::PAIR, name, size, "") };
     let empty = pair("empty", 0, Target::TimesBestPeer(20.0));
@@ -400,6 +421,7 @@ pub fn of(suite: Suite) -> Vec<Case> {
         Suite::Threads => threads(),
         Suite::Python => rows(Launch { python: true, ..Launch::PAIR }, THROUGH_PYTHON),
         Suite::StandardAbi => standard_abi(),
+        Suite::Growth => growth(),
         Suite::Startup => startup(),
         Suite::Verbs => verbs(),
     }

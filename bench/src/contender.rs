@@ -100,7 +100,8 @@ impl Kind {
     }
 }
 
-const MPI_SOURCES: &str = "harness.c mpi_bench.c point_to_point.c one_sided.c datatypes.c layouts.c collectives.c files.c threads.c idle.c";
+const MPI_SOURCES: &str = "harness.c mpi_bench.c point_to_point.c one_sided.c datatypes.c layouts.c collectives.c files.c threads.c \
+     growth.c idle.c";
 const MACHINE_SOURCES: &str = "harness.c machine.c machine_memory.c machine_socket.c";
 
 pub struct Contender {

@@ -99,11 +99,11 @@ impl Outcome {
                 let times = self.speedup(|round| round.of(Kind::WeftStandard))?;
                 (times <= 1.05, format!("the standard ABI takes {times:.2}x the time (goal at most 1.05x)"))
             }
-            Target::AsFastAs(ref label) => {
+            Target::Within(goal, ref label) => {
                 let other = suite.iter().find(|outcome| outcome.case.label == *label)?;
                 let pairs = self.rounds.iter().zip(&other.rounds);
                 let times = median(pairs.filter_map(|(a, b)| Some(a.of(Kind::Weft)? / b.of(Kind::Weft)?)))?;
-                (times <= 1.1, format!("{times:.2}x the time of {label} (goal at most 1.1x)"))
+                (times <= goal, format!("{times:.2}x the time of {label} (goal at most {goal}x)"))
             }
         };
         Some(Verdict { met, text })
