@@ -2,10 +2,13 @@
 #
 #   make              build into build/prefix; PROFILE=dev leaves out optimisation
 #   make install      the same into PREFIX, below DESTDIR
+#   make dist         a tarball for glibc 2.28, a Debian package and a Spack recipe, in build/dist
 #   make demo         latency, bandwidth and message rate on two ranks
 #   make test         every test, with the long suites sampled
 #   make test-full    every test, whole
 #   make test-mpich   MPICH's own test suite; ONLY holds a pattern for the tests' paths
+#   make test-dist    the tarball, the Debian package, the wheel and the crate, each outside the checkout
+#   make test-aarch64 the kernel and ring tests for aarch64, under qemu-user
 #   make lint         formatting and warnings in Rust, C and shell
 #   make bench        Weft beside other MPI libraries; BENCH holds the driver's arguments
 #   make bench-launch   start to exit on many ranks and on test hosts, beside the same libraries
@@ -21,6 +24,7 @@ target := $(or $(CARGO_TARGET_DIR),target)
 out := $(target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
 .PHONY: all compile install demo bench bench-launch bench-scale bench-fortran test test-full test-mpich outside lint clean
+.PHONY: dist test-dist test-aarch64
 .NOTPARALLEL:
 
 all: compile
@@ -33,6 +37,12 @@ compile:
 install: export destination = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 install: compile
 	ci/stage '$(out)' "$$destination"
+
+dist:
+	@ci/setup build dist
+	dist/portable build/portable build/portable/prefix
+	rm -rf build/dist
+	dist/pack build/portable/prefix build/dist
 
 demo: all
 	'$(out)/weft-bench' demo
@@ -67,6 +77,13 @@ test-full: test
 test-mpich: all
 	@ci/setup fortran suite
 	ci/mpich-suite build/mpich-suite build/prefix '$(ONLY)'
+
+test-dist: all dist
+	cargo test $(CARGO_FLAGS) -p weft-tests --test packages -- --ignored
+
+test-aarch64:
+	@ci/setup build aarch64
+	ci/aarch64 build/aarch64
 
 outside:
 	@ci/outside build/outside

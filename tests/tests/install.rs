@@ -55,6 +55,15 @@ fn pkg_config_finds_it() {
 }
 
 #[test]
+fn the_module_file_finds_it() {
+    Moved::to("moved").says_hello(
+        r#"PATH=/usr/bin:/bin
+           eval "$(MODULEPATH="$PREFIX/share/modulefiles" modulecmd sh load weft)"
+           mpicc hello.c -o hello; mpiexec -n 2 ./hello"#,
+    );
+}
+
+#[test]
 fn cmake_finds_it() {
     let moved = Moved::to("moved");
     let project = "cmake_minimum_required(VERSION 3.10)
