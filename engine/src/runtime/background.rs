@@ -15,6 +15,9 @@ use super::station::{Bell, Station, sleep_on};
 const TICK: Duration = Duration::from_millis(5);
 /// The pause after serving stray packets, so that a trickle of them cannot keep interrupting the program.
 const REST: Duration = Duration::from_millis(1);
+/// How long a call that is under way when the alarm rings has to make the poll itself. Taking the lock from it
+/// would stall a transfer for several switches of threads.
+const DEFERRAL: Duration = Duration::from_millis(1);
 /// How long to poll for more, once a transfer has been seen moving.
 const LINGER: Duration = Duration::from_micros(50);
 /// This many polls in a row that move something are a transfer, not stray packets.
@@ -23,6 +26,8 @@ const TRANSFER_POLLS: u32 = 4;
 #[derive(Clone, Copy, PartialEq)]
 enum Duty {
     Watch,
+    /// Watch, and make the poll that the alarm has asked for unless the program does.
+    Defer,
     Rest,
     /// Come straight back: the origins of one-sided calls wait for every answer.
     Hurry,
@@ -40,6 +45,7 @@ impl Engine {
             let fabrics = if duty == Duty::Guard { &self.descriptors[..] } else { &[] };
             let most = match duty {
                 Duty::Watch => Some(tick),
+                Duty::Defer => Some(DEFERRAL),
                 Duty::Rest => Some(REST),
                 Duty::Hurry => Some(Duration::ZERO),
                 Duty::Guard | Duty::Stand => None,
@@ -48,9 +54,13 @@ impl Engine {
             if called {
                 bell.silence();
             }
-            let due = alarmed && self.alarm.take();
-            let active = self.polled.swap(false, Relaxed) || called || self.station.is_occupied();
-            duty = if active && !due {
+            let rang = alarmed && self.alarm.take();
+            let (polled, in_call) = (self.polled.swap(false, Relaxed), self.station.is_occupied());
+            let overdue = duty == Duty::Defer && !polled;
+            let (active, due) = (polled || called || in_call, rang || overdue);
+            duty = if rang && in_call && !overdue {
+                Duty::Defer
+            } else if active && !due {
                 Duty::Watch
             } else {
                 self.station.visit(|station| self.stand_in(station, bell, active, due))
