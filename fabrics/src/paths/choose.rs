@@ -135,6 +135,7 @@ impl Paths {
         let link = &mut self.peers.get(rank).ways[fabric].link;
         if *link == Link::Closed {
             *link = Link::Dialling;
+            self.carriers[fabric].stands_by = false;
             self.carriers[fabric].fabric.dial(rank);
         }
         *link

@@ -123,6 +123,7 @@ impl Fabric for Paths {
     }
 
     fn arm(&mut self) -> bool {
+        self.brief_polls = 0;
         !self.has_chores
             && self.carriers.iter_mut().all(|carrier| carrier.fabric.arm() || carrier.fault.is_some())
     }

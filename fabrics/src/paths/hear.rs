@@ -19,6 +19,8 @@ pub struct Ear<'a, S: ?Sized> {
     pub posts: &'a mut Posts,
     pub fault: &'a mut Option<Fault>,
     pub sink: &'a mut S,
+    /// The length of the last landing.
+    pub offered: usize,
 }
 
 impl<S: Sink + ?Sized> Sink for Ear<'_, S> {
@@ -44,11 +46,18 @@ impl<S: Sink + ?Sized> Sink for Ear<'_, S> {
     }
 
     fn landing(&mut self, rank: Rank, label: Label) -> Option<NonNull<[u8]>> {
-        if self.is_express(rank) { self.sink.landing(rank, label) } else { None }
+        let landing = if self.is_express(rank) { self.sink.landing(rank, label) } else { None }?;
+        self.offered = landing.len();
+        Some(landing)
     }
 
     fn landed(&mut self, rank: Rank, label: Label, len: usize) {
-        self.count(rank, len, 1);
+        // Until a message nears its end, an acknowledgement frees nothing that its sender waits for.
+        if self.offered - len >= ACK_EVERY {
+            self.peers.get(rank).inflow.count(len, 1);
+        } else {
+            self.count(rank, len, 1);
+        }
         self.sink.landed(rank, label, len);
     }
 
@@ -80,8 +89,7 @@ impl<S: Sink + ?Sized> Ear<'_, S> {
     #[inline(always)]
     fn count(&mut self, rank: Rank, positions: usize, weight: usize) {
         let inflow = &mut self.peers.get(rank).inflow;
-        inflow.delivered += positions as u64;
-        inflow.due += positions * weight;
+        inflow.count(positions, weight);
         if inflow.due >= ACK_EVERY {
             self.peers.stir(rank);
         }

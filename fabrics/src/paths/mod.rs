@@ -35,6 +35,8 @@ const PACKET_WEIGHT: usize = 2;
 const RETRY: Duration = Duration::from_millis(10);
 /// How often a rank that awaits an answer sends something, since only a sender learns of a broken path.
 const REMINDER: Duration = Duration::from_secs(1);
+/// A fabric that has only stood by is polled once in this many polls, and after a sleep.
+const STANDBY_POLLS: u8 = 16;
 
 /// What lies outside the fabrics: the launcher and the clock.
 pub trait World: Send {
@@ -53,6 +55,8 @@ struct Carrier {
     /// Why the whole fabric has stopped working.
     fault: Option<Fault>,
     warned: bool,
+    /// It is not the best, and has neither dialled nor been called.
+    stands_by: bool,
     leaves_slots_intact: bool,
     cap: usize,
 }
@@ -67,6 +71,8 @@ pub struct Paths {
     world: Box<dyn World>,
     /// The next poll has work that no fabric knows of.
     has_chores: bool,
+    /// How many polls pass before the next that takes in every fabric.
+    brief_polls: u8,
     /// How long a host may be silent.
     timeout: Duration,
     rerouted: Vec<Rank>,
@@ -94,7 +100,7 @@ impl Paths {
     ) -> Self {
         assert!(fabrics.len() <= 8, "a stamp has three bits for the fabric");
         let cap = weft_settings::CONNECTIONS.get().map(|cap| cap.max(1) as usize);
-        let carrier = |(name, mut fabric): (_, Box<dyn Fabric>)| {
+        let carrier = |(place, (name, mut fabric)): (usize, (_, Box<dyn Fabric>))| {
             let mut footprint = fabric.footprint();
             footprint.connections = cap.unwrap_or(footprint.connections);
             fabric.limit_callers(footprint.most_connections());
@@ -104,18 +110,20 @@ impl Paths {
                 fabric,
                 fault: None,
                 warned: false,
+                stands_by: place > 0,
                 leaves_slots_intact,
                 cap: footprint.connections,
             }
         };
         Self {
             peers: Peers::new(size, fabrics.len()),
-            carriers: fabrics.into_iter().map(carrier).collect(),
+            carriers: fabrics.into_iter().enumerate().map(carrier).collect(),
             posts: Posts::default(),
             draft: None,
             rank,
             world,
             has_chores: false,
+            brief_polls: 0,
             timeout: weft_settings::HOST_TIMEOUT.get(),
             rerouted: Vec::new(),
             cap: usize::MAX,
@@ -159,10 +167,17 @@ impl Paths {
     #[inline(never)]
     pub fn deliver(&mut self, sink: &mut (impl Sink + ?Sized)) -> Result<bool, Fault> {
         let mut moved = false;
+        let is_brief = self.brief_polls > 0;
+        self.brief_polls = if is_brief { self.brief_polls } else { STANDBY_POLLS } - 1;
         for fabric in 0..self.carriers.len() {
+            let carrier = &mut self.carriers[fabric];
+            if is_brief && carrier.stands_by {
+                continue;
+            }
             let (peers, posts, fault) = (&mut self.peers, &mut self.posts, &mut self.fault);
-            match self.carriers[fabric].fabric.poll(&mut Ear { fabric, peers, posts, fault, sink }) {
-                Ok(its_moved) => moved |= its_moved,
+            match carrier.fabric.poll(&mut Ear { fabric, peers, posts, fault, sink, offered: 0 }) {
+                Ok(true) => (moved, carrier.stands_by) = (true, false),
+                Ok(false) => {}
                 Err(fault) => self.lose_fabric(fabric, fault),
             }
         }

@@ -73,6 +73,14 @@ pub struct Inflow {
     pub parts: Vec<u8>,
 }
 
+impl Inflow {
+    #[inline(always)]
+    pub fn count(&mut self, positions: usize, weight: usize) {
+        self.delivered += positions as u64;
+        self.due += positions * weight;
+    }
+}
+
 #[derive(Default)]
 pub struct Peer {
     /// Packets up to this length go straight to the fabric. Zero unless all before them have.
