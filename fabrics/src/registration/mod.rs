@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::{Arc, LazyLock};
 
 use slab::Slab;
 
@@ -46,7 +47,9 @@ pub struct Cache<H> {
     /// The kept entries, by start. None covers another, so their ends are in order too.
     index: BTreeMap<usize, usize>,
     kept_bytes: usize,
+    /// For all of the process's caches together. Each has an equal share, and holds one count of `sharers`.
     most_bytes: usize,
+    sharers: Arc<()>,
     uses: u64,
     /// Set at the first use, so that a job of short messages starts no thread.
     unmaps: Option<&'static Unmaps>,
@@ -64,7 +67,9 @@ impl<H> Default for Cache<H> {
 
 impl<H> Cache<H> {
     fn new(most_bytes: usize) -> Self {
+        static SHARERS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
         Self {
+            sharers: SHARERS.clone(),
             entries: Slab::new(),
             index: BTreeMap::new(),
             kept_bytes: 0,
@@ -103,8 +108,8 @@ impl<H> Cache<H> {
 
         let page = rustix::param::page_size();
         let pages = wanted.start / page * page..wanted.end.next_multiple_of(page);
-        let kept = pages.len() <= self.most_bytes
-            && unmaps.is_some_and(|unmaps| self.mappings.watch(unmaps, memory));
+        let kept =
+            pages.len() <= self.share() && unmaps.is_some_and(|unmaps| self.mappings.watch(unmaps, memory));
         if !kept && memory.len() < SHORTEST_UNKEPT {
             return None;
         }
@@ -167,6 +172,10 @@ impl<H> Cache<H> {
         }
     }
 
+    fn share(&self) -> usize {
+        self.most_bytes / (Arc::strong_count(&self.sharers) - 1)
+    }
+
     /// Brings the index up to date. `None` if it cannot be trusted now.
     fn settle(&mut self) -> Option<&'static Unmaps> {
         if self.most_bytes > 0 {
@@ -199,7 +208,7 @@ impl<H> Cache<H> {
         {
             self.stop_keeping(key);
         }
-        while (self.index.len() >= MOST_KEPT || self.kept_bytes + range.len() > self.most_bytes)
+        while (self.index.len() >= MOST_KEPT || self.kept_bytes + range.len() > self.share())
             && let Some(&key) = self.index.values().min_by_key(|&&key| self.entries[key].last_use)
         {
             self.stop_keeping(key);

@@ -200,6 +200,14 @@ fn the_least_recently_used_goes_first_and_the_bounds_hold() {
 }
 
 #[test]
+fn the_caches_of_a_process_share_its_bound() {
+    let Some(mut bench) = Bench::new(4 * PIECE) else { return };
+    let (_other, start) = (Cache::<()>::new(4 * PIECE), private(ANYWHERE, 4 * PIECE));
+    (0..4).for_each(|piece| _ = bench.kept(start.wrapping_byte_add(piece * PIECE), PIECE));
+    assert_eq!(bench.live(), 2);
+}
+
+#[test]
 fn idle_registrations_give_way_when_one_is_refused() {
     let Some(mut bench) = Bench::new(MOST_BYTES) else { return };
     bench.most_live = 2;
