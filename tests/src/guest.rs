@@ -33,6 +33,8 @@ impl Default for Guest {
 impl Guest {
     pub fn new() -> Guest {
         let guest = Guest(Command::new(root().join("ci/rxe-guest"))).env("WEFT_FABRICS", "verbs");
+        let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
+        let guest = guest.env("PATH", path);
         if full() { guest } else { guest.env("WEFT_TEST_SAMPLE", "1") }
     }
 

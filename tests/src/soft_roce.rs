@@ -7,8 +7,8 @@ use tempfile::TempDir;
 use crate::{Job, Run, outside};
 
 /// Runs `script` in front of the job, which is its `"$@"`.
-fn under(script: &str, job: Job) -> Job {
-    job.launcher_under(["bash", "-ec", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}"), "bash"])
+pub fn under(script: &str, job: Job) -> Job {
+    job.launcher_under(["bash", "-ec", script, "bash"])
 }
 
 /// Gives even and odd ranks a device each, so that their traffic crosses the cable.
@@ -24,11 +24,12 @@ pub fn lossy(job: Job) -> Job {
     under(script, job)
 }
 
-/// Takes the cable down once the job has sent a megabyte or so.
+/// Takes the cable down once the job has sent 500 packets.
 pub fn cut_midway(job: Job) -> Job {
+    // Starting a program can take longer than the job, so `ip` is there already, and `read` does the sleeping.
     let script = r#"sent() { read -r packets </sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts; }
-        sent; enough=$((packets + 500))
-        (while sent && ((packets < enough)); do sleep 0.02; done; ip link set veth0 down) &
+        sent; enough=$((packets + 500)); exec 3<> <(:)
+        (while sent && ((packets < enough)); do read -rt 0.01 -u 3 || :; done; echo link set veth0 down) | ip -batch - &
         exec "$@""#;
     under(script, job)
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 use weft_tests::soft_roce::{Benchmarks, across, cut_midway, lossy, ran_every_benchmark};
-use weft_tests::{Guest, Job, Run, full, root, run};
+use weft_tests::{Guest, Job, Run, compile, full, root, run};
 
 fn over_ofi(job: Job, provider: &str, device: &str) -> Job {
     job.fabric("ofi").env("FI_PROVIDER", provider).env("WEFT_OFI_DEVICE", device)
@@ -83,6 +83,11 @@ scm0 u2.0 nonthreadsafe default libdaploscm.so.2 dapl.2.0 "rxe0 1" ""
 scm1 u2.0 nonthreadsafe default libdaploscm.so.2 dapl.2.0 "rxe1 1" ""
 "#;
 
+fn keeps_its_budgets(run: &Run) {
+    assert_eq!(run.code, Some(0), "{run}");
+    print!("{}", run.stdout);
+}
+
 /// After the `first` jobs, whose runs it returns: IMB-MPI1 on a sound cable, a lossy one and one that is cut.
 fn benchmarks(guest: Guest, fabric: &str, over: impl Fn(Job) -> Job, first: &[Job]) -> Vec<Run> {
     let benchmarks = Benchmarks::default();
@@ -102,10 +107,14 @@ fn benchmarks(guest: Guest, fabric: &str, over: impl Fn(Job) -> Job, first: &[Jo
 }
 
 #[test]
-#[ignore = "takes minutes, since each lost packet may cost a timeout of seconds; run it with --ignored"]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the guest and Intel's benchmarks are x86-64")]
 fn rxm_on_soft_roce() {
-    let guest = Guest::new().env("FI_PROVIDER", "verbs,ofi_rxm");
-    benchmarks(guest, "ofi", |job| across(job, "WEFT_OFI_DEVICE", "rxe"), &[]);
+    let (source, flags) = (root().join("tests/programs/quick_retries.c"), ["-shared", "-fPIC", "-lrdmacm"]);
+    let shim = format!("LD_PRELOAD={}", compile("quick_retries.so", &[source], &flags).display());
+    let over = |job| across(job, "WEFT_OFI_DEVICE", "rxe").ranks_under(["env", &shim]);
+    let budgets = Job::new("budgets").env("WEFT_OFI_DEVICE", "rxe0");
+    let runs = benchmarks(Guest::new().env("FI_PROVIDER", "verbs,ofi_rxm"), "ofi", over, &[budgets]);
+    keeps_its_budgets(&runs[0]);
 }
 
 #[test]
@@ -116,6 +125,8 @@ fn dapl_on_soft_roce() {
     // Soft-RoCE finds many losses only by its timeout, which is otherwise 4 s.
     let guest = Guest::new().env("DAT_OVERRIDE", folder.path().join("dat.conf")).env("DAPL_ACK_TIMER", "14");
     let case_d = across(stall_and_abort(&folder), "WEFT_DAPL_PROVIDER", "cma").limit(300);
-    let runs = benchmarks(guest, "dapl", |job| across(job, "WEFT_DAPL_PROVIDER", "scm"), &[case_d]);
+    let budgets = Job::new("budgets").env("WEFT_DAPL_PROVIDER", "scm0");
+    let runs = benchmarks(guest, "dapl", |job| across(job, "WEFT_DAPL_PROVIDER", "scm"), &[case_d, budgets]);
     the_abort_is_the_one_report(&runs[0]);
+    keeps_its_budgets(&runs[1]);
 }

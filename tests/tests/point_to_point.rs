@@ -69,6 +69,7 @@ fn on_soft_roce() {
         Job::new("requests"),
         Job::new("traffic").ranks(3),
         Job::new("threads"),
+        Job::new("lanes").env("WEFT_LANES", "3"),
         Job::new("progress"),
         Job::new("flow"),
         Job::new("last_words"),

@@ -1,7 +1,7 @@
 //! Jobs over verbs on soft-RoCE: the counted budgets, and the Intel MPI Benchmarks on good and bad networks.
 
 use weft_tests::soft_roce::{self, Benchmarks, across, cut_midway, ran_every_benchmark};
-use weft_tests::{Guest, Job, full};
+use weft_tests::{Guest, Job, full, program};
 
 fn lossy(job: Job) -> Job {
     // On a slow machine, ranks that may choose can end up on one device, which has no cable to lose packets on.
@@ -15,7 +15,7 @@ fn budgets_and_benchmarks() {
     let benchmarks = Benchmarks::default();
     let imb = |ranks, lengths| benchmarks.job(ranks, lengths);
     let lengths = if full() { "0,8,1000,8192,20000,100000,1048576,4194304" } else { "0,8,20000,300000" };
-    let counted = Job::new("verbs").env("WEFT_VERBS_DEVICES", "rxe0");
+    let counted = Job::new("budgets").env("WEFT_VERBS_DEVICES", "rxe0");
 
     let runs = Guest::new().env("RXE_DEVICES", "2").succeeds(&[
         imb(2, lengths).env("WEFT_VERBS_RINGS", "on"),
@@ -24,6 +24,8 @@ fn budgets_and_benchmarks() {
         lossy(Job::new("traffic").env("WEFT_VERBS_RINGS", "on")),
         counted.clone(),
         counted.clone().env("WEFT_REGISTRATION_CACHE", "off").args(["new_memory_at_an_old_address_is_sent"]),
+        counted.clone().ranks_under([program("confine")]).args(["new_memory_at_an_old_address_is_sent"]),
+        Job::new("traffic").ranks(4).env("WEFT_CONNECTIONS", "1"),
         // Here the library's memory is shared with the node, though the ranks talk through the device.
         counted.fabric("verbs,shm").args(["memory_from_the_library_is_kept_too"]),
         cut_midway(imb(2, lengths).fabric("verbs,tcp")),

@@ -23,6 +23,7 @@ macro_rules! conformance {
             a_lost_peer_is_reported
             either_end_may_sever_and_dial_again
             posts_come_back_from_a_severed_connection
+            no_write_lands_after_its_target_has_severed
             a_damaged_card_or_another_version_is_refused
             another_job_is_not_heard
             nothing_outlives_the_fabric
@@ -300,6 +301,28 @@ pub fn posts_come_back_from_a_severed_connection(open: Open) {
     let mut returned = [seen.completed, seen.failed].concat();
     returned.sort_unstable();
     assert_eq!(returned, posted);
+}
+
+/// The memory is the program's again, although its registration is kept and the writer has not been told.
+pub fn no_write_lands_after_its_target_has_severed(open: Open) {
+    let mut rig = Rig::pair(open);
+    let (mut source, mut target) = (vec![1; 300_000], vec![0; 300_000]);
+    let [writer, owner] = &mut rig.nodes[..] else { unreachable!() };
+    // SAFETY: both buffers outlive the post, which the test waits for.
+    let post = unsafe {
+        let local = writer.fabric.expose(1, source[..].as_mut().into(), Access::Source);
+        let remote = owner.fabric.expose(0, target[..].as_mut().into(), Access::Target);
+        owner.sever(0);
+        local.zip(remote).map(|(local, remote)| {
+            owner.fabric.conceal(remote);
+            writer.fabric.write(1, Transfer { local, remote, offset: 0, len: source.len(), token: 7 })
+        })
+    };
+    if post != Some(Post::Posted) {
+        return eprintln!("skipped: this fabric has no writes");
+    }
+    rig.until(|nodes| nodes[0].seen.failed == [7]);
+    assert!(!target.contains(&1));
 }
 
 pub fn a_damaged_card_or_another_version_is_refused(open: Open) {

@@ -1,4 +1,4 @@
-/* What a message costs over verbs, counted from outside the library. Needs soft-RoCE, and two ranks. */
+/* What a message costs over an RDMA fabric, counted from outside the library. Needs soft-RoCE, and two ranks on rxe0. */
 #include "check.h"
 
 #include <link.h>
@@ -163,14 +163,19 @@ static void memory_from_the_library_is_kept_too(void) {
 
 #ifdef __x86_64__
 enum { TRAP_FLAG = 1 << 8 };
+/* For each fabric: the library that it posts to, and the most instructions on the way there. */
+static const struct {
+    const char *fabric, *library;
+    long budget;
+} POSTS[] = {{"verbs", "librxe", 250}, {"ofi", "libfabric", 420}, {"dapl", "libdat2", 420}};
 static struct { uintptr_t start, end; } provider, program;
 static volatile long steps;
 
-static int find_code(struct dl_phdr_info *object, size_t size, void *unused) {
-    (void)size, (void)unused;
+static int find_code(struct dl_phdr_info *object, size_t size, void *library) {
+    (void)size;
     for (int i = 0; i < object->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-        __typeof__(program) *range = !*object->dlpi_name ? &program : strstr(object->dlpi_name, "librxe") ? &provider : NULL;
+        __typeof__(program) *range = !*object->dlpi_name ? &program : strstr(object->dlpi_name, library) ? &provider : NULL;
         if (range && segment->p_type == PT_LOAD && segment->p_flags & PF_X)
             range->end = (range->start = object->dlpi_addr + segment->p_vaddr) + segment->p_memsz;
     }
@@ -203,10 +208,12 @@ static __attribute__((noinline)) long steps_to_post(void) {
 }
 
 static void a_send_is_posted_within_its_budget(void) {
-    /* The goal is 250. This holds what has been reached. */
-    enum { BUDGET = 520, TRIES = 20 };
+    enum { TRIES = 20 };
+    int post = 0;
+    while (post < COUNT(POSTS) && strcmp(POSTS[post].fabric, getenv("WEFT_FABRICS"))) post++;
+    CHECK(post < COUNT(POSTS));
     ping_pong(1);
-    dl_iterate_phdr(find_code, NULL);
+    dl_iterate_phdr(find_code, (void *)POSTS[post].library);
     CHECK(provider.start && program.start);
     sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = count_step, .sa_flags = SA_SIGINFO}, NULL);
     sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = start_stepping, .sa_flags = SA_SIGINFO}, NULL);
@@ -225,7 +232,7 @@ static void a_send_is_posted_within_its_budget(void) {
     if (rank == 0) {
         printf("%ld instructions from MPI_Isend to the post\n", fewest);
         CHECK_THAT(fewest, >=, 50);
-        CHECK_THAT(fewest, <=, BUDGET);
+        CHECK_THAT(fewest, <=, POSTS[post].budget);
     }
 }
 #else
