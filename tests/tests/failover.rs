@@ -61,7 +61,7 @@ fn verbs_gives_way_to_tcp() {
     else {
         unreachable!()
     };
-    check(unusable, 0, &["rank 1 on rxe-guest does not use verbs: rxe1:1"]);
+    check(unusable, 0, &["rank 1 on rxe-guest does not use verbs: rxe1:1: cannot make its queues"]);
     check(named, 1, &["names verbs, which cannot work here: rxe1:1"]);
     check(limited, 0, &["all others do not use verbs", "locked-memory limit is 64 KiB", "ulimit -l"]);
     for run in [raised, stopped] {

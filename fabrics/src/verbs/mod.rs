@@ -82,7 +82,11 @@ pub fn open_with(job: &Job, tuning: &Tuning) -> Result<Box<dyn Fabric>, Fault> {
             rails.push(rail);
             Ok(())
         });
-        reasons.extend(opened.err().map(|error| format!("{name}: {}", registration::explain(&error))));
+        reasons.extend(
+            opened
+                .err()
+                .map(|error| format!("{name}: cannot make its queues: {}", registration::explain(&error))),
+        );
     }
     if rails.is_empty() {
         return Err(Fault::Broken(reasons.join("; ")));
