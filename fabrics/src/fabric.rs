@@ -80,7 +80,7 @@ pub struct Label {
     pub offset: u64,
 }
 
-/// What the peer may do to exposed memory.
+/// What the peer may do to exposed memory, least first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// A send buffer: the peer reads it, or this rank writes from it.

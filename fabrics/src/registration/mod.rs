@@ -35,17 +35,18 @@ pub struct Lease(pub u32);
 struct Entry<H> {
     handle: H,
     range: Range<usize>,
+    access: Access,
     leases: u32,
     last_use: u64,
-    /// It is in the index. Otherwise it goes with its last lease.
+    /// It is in its index. Otherwise it goes with its last lease.
     kept: bool,
 }
 
 /// `H` is a fabric's registration, which ends when it is dropped.
 pub struct Cache<H> {
     entries: Slab<Entry<H>>,
-    /// The kept entries, by start. None covers another, so their ends are in order too.
-    index: BTreeMap<usize, usize>,
+    /// The kept sources and the kept targets, by start. In each, none covers another, so their ends are in order too.
+    indexes: [BTreeMap<usize, usize>; 2],
     kept_bytes: usize,
     /// For all of the process's caches together. Each has an equal share, and holds one count of `sharers`.
     most_bytes: usize,
@@ -71,7 +72,7 @@ impl<H> Cache<H> {
         Self {
             sharers: SHARERS.clone(),
             entries: Slab::new(),
-            index: BTreeMap::new(),
+            indexes: Default::default(),
             kept_bytes: 0,
             most_bytes,
             uses: 0,
@@ -83,8 +84,7 @@ impl<H> Cache<H> {
 
     /// Finds or makes a registration that covers `memory`. `None` means that packets must carry it.
     ///
-    /// `register` may be given a wider range. Asked for a target, it must allow reads too, since what is
-    /// kept serves both ways.
+    /// Asked for a target, `register` must allow reads too, since a kept target also serves as a source.
     ///
     /// # Safety
     /// `memory` stays mapped, and writable if a target, until the lease is released.
@@ -96,40 +96,36 @@ impl<H> Cache<H> {
     ) -> Option<Lease> {
         self.uses += 1;
         let unmaps = self.settle();
-        let wanted = addresses(memory);
+        let range = addresses(memory);
+        let mut nearest =
+            self.indexes[access as usize..].iter().filter_map(|it| it.range(..=range.start).next_back());
         if unmaps.is_some()
-            && let Some((_, &key)) = self.index.range(..=wanted.start).next_back()
-            && let entry = &mut self.entries[key]
-            && covers(&entry.range, &wanted)
+            && let Some((_, &key)) = nearest.find(|&(_, &key)| covers(&self.entries[key].range, &range))
         {
+            let entry = &mut self.entries[key];
             (entry.leases, entry.last_use) = (entry.leases + 1, self.uses);
             return Some(Lease(key as u32));
         }
 
-        let page = rustix::param::page_size();
-        let pages = wanted.start / page * page..wanted.end.next_multiple_of(page);
         let kept =
-            pages.len() <= self.share() && unmaps.is_some_and(|unmaps| self.mappings.watch(unmaps, memory));
-        if !kept && memory.len() < SHORTEST_UNKEPT {
+            range.len() <= self.share() && unmaps.is_some_and(|unmaps| self.mappings.watch(unmaps, memory));
+        if !kept && range.len() < SHORTEST_UNKEPT {
             return None;
         }
-        let (range, access) = if kept { (pages, Access::Target) } else { (wanted, access) };
         if kept {
-            self.make_room(&range);
+            self.make_room(&range, access);
         }
-        let start = memory.cast::<u8>().with_addr(range.start.try_into().ok()?);
-        let whole = NonNull::slice_from_raw_parts(start, range.len());
-        let handle = match register(whole, access) {
+        let handle = match register(memory, access) {
             Ok(handle) => handle,
-            Err(_) if self.drop_idle() => register(whole, access).ok()?,
+            Err(_) if self.drop_idle() => register(memory, access).ok()?,
             Err(_) => return None,
         };
         let key = self.entries.vacant_key();
         if kept {
             self.kept_bytes += range.len();
-            self.index.insert(range.start, key);
+            self.indexes[access as usize].insert(range.start, key);
         }
-        self.entries.insert(Entry { handle, range, leases: 1, last_use: self.uses, kept });
+        self.entries.insert(Entry { handle, range, access, leases: 1, last_use: self.uses, kept });
         Some(Lease(key as u32))
     }
 
@@ -158,7 +154,7 @@ impl<H> Cache<H> {
 
     /// Ends the registrations that are not in use, to make room for something else. Says if there were any.
     pub fn drop_idle(&mut self) -> bool {
-        let idle = Vec::from_iter(self.index.values().copied().filter(|&key| self.entries[key].leases == 0));
+        let idle = Vec::from_iter(self.kept().filter(|&key| self.entries[key].leases == 0));
         idle.iter().for_each(|&key| self.stop_keeping(key));
         !idle.is_empty()
     }
@@ -172,11 +168,15 @@ impl<H> Cache<H> {
         }
     }
 
+    fn kept(&self) -> impl Iterator<Item = usize> {
+        self.indexes.iter().flat_map(BTreeMap::values).copied()
+    }
+
     fn share(&self) -> usize {
         self.most_bytes / (Arc::strong_count(&self.sharers) - 1)
     }
 
-    /// Brings the index up to date. `None` if it cannot be trusted now.
+    /// Brings the indexes up to date. `None` if they cannot be trusted now.
     fn settle(&mut self) -> Option<&'static Unmaps> {
         if self.most_bytes > 0 {
             self.unmaps = Unmaps::get().ok();
@@ -192,24 +192,29 @@ impl<H> Cache<H> {
         let first = self.changes_seen.max(count.saturating_sub(unmaps::REMEMBERED));
         for changed in (first..count).map(|number| unmaps.change(number)) {
             self.mappings.forget(&changed);
-            while let Some((_, &key)) = self.index.range(..changed.end).next_back()
-                && overlaps(&self.entries[key].range, &changed)
-            {
-                self.stop_keeping(key);
+            for index in 0..self.indexes.len() {
+                while let Some((_, &key)) = self.indexes[index].range(..changed.end).next_back()
+                    && overlaps(&self.entries[key].range, &changed)
+                {
+                    self.stop_keeping(key);
+                }
             }
         }
         self.changes_seen = count;
     }
 
-    /// Lets go of the entries that `range` covers, then of the least recently used until it fits.
-    fn make_room(&mut self, range: &Range<usize>) {
-        while let Some((_, &key)) = self.index.range(range.start..).next()
-            && covers(range, &self.entries[key].range)
-        {
-            self.stop_keeping(key);
+    /// Lets go of the entries that a new one makes needless, then of the least recently used until it fits.
+    fn make_room(&mut self, range: &Range<usize>, access: Access) {
+        for index in 0..=access as usize {
+            while let Some((_, &key)) = self.indexes[index].range(range.start..).next()
+                && covers(range, &self.entries[key].range)
+            {
+                self.stop_keeping(key);
+            }
         }
-        while (self.index.len() >= MOST_KEPT || self.kept_bytes + range.len() > self.share())
-            && let Some(&key) = self.index.values().min_by_key(|&&key| self.entries[key].last_use)
+        while (self.indexes.iter().map(BTreeMap::len).sum::<usize>() >= MOST_KEPT
+            || self.kept_bytes + range.len() > self.share())
+            && let Some(key) = { self.kept().min_by_key(|&key| self.entries[key].last_use) }
         {
             self.stop_keeping(key);
         }
@@ -218,7 +223,7 @@ impl<H> Cache<H> {
     fn stop_keeping(&mut self, key: usize) {
         let entry = &mut self.entries[key];
         entry.kept = false;
-        self.index.remove(&entry.range.start);
+        self.indexes[entry.access as usize].remove(&entry.range.start);
         self.kept_bytes -= entry.range.len();
         if entry.leases == 0 {
             self.entries.remove(key);

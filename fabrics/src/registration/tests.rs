@@ -17,6 +17,7 @@ struct Bench {
     live: Arc<()>,
     /// Registrations are refused while this many are live.
     most_live: usize,
+    access: Access,
     /// While one test changes mappings, another's cache rightly trusts nothing.
     _turn: MutexGuard<'static, ()>,
 }
@@ -31,14 +32,15 @@ impl Bench {
             made: 0,
             live: Arc::new(()),
             most_live: usize::MAX,
+            access: Access::Source,
             _turn,
         })
     }
 
     fn acquire(&mut self, start: *mut c_void, len: usize) -> Option<Lease> {
         let memory = NonNull::slice_from_raw_parts(NonNull::new(start.cast()).unwrap(), len);
-        let register = |range, _| {
-            assert!(covers(&addresses(range), &addresses(memory)));
+        let register = |range, access| {
+            assert_eq!((range, access), (memory, self.access));
             if Arc::strong_count(&self.live) > self.most_live {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
@@ -46,7 +48,7 @@ impl Bench {
             Ok((self.made, self.live.clone()))
         };
         // SAFETY: these registrations touch nothing.
-        unsafe { self.cache.acquire(memory, Access::Source, register) }
+        unsafe { self.cache.acquire(memory, self.access, register) }
     }
 
     /// The number of the registration that serves one use.
@@ -98,6 +100,21 @@ fn a_buffer_and_its_parts_are_registered_once() {
     for (offset, len) in [(0, 3 * PIECE), (0, PIECE), (PIECE + 1, 2 * PIECE - 1), (77, 1)] {
         assert_eq!(bench.kept(start.wrapping_byte_add(offset), len), whole);
     }
+    assert_eq!(bench.live(), 1);
+}
+
+#[test]
+fn a_receive_buffer_serves_sends_but_not_the_other_way_round() {
+    let Some(mut bench) = Bench::new(MOST_BYTES) else { return };
+    let start = private(ANYWHERE, PIECE);
+    let mut number = |access| {
+        bench.access = access;
+        bench.kept(start, PIECE)
+    };
+    let [source, target, source_again] = [Access::Source, Access::Target, Access::Source].map(&mut number);
+    assert!(source != target && source_again == target);
+    private(start, PIECE);
+    assert_ne!(number(Access::Source), target);
     assert_eq!(bench.live(), 1);
 }
 

@@ -150,6 +150,23 @@ fn memory_that_is_not_kept_is_open_only_as_asked() {
 
 #[test]
 #[ignore = "`on_soft_roce` runs it"]
+fn a_kept_key_opens_only_its_buffer_and_only_as_asked() {
+    for (access, offset) in [(Access::Source, 0), (Access::Target, 1000)] {
+        let mut rig = Rig::pair(open);
+        let [mut ours, mut theirs] = [0; 2].map(|_| MmapMut::map_anon(2 * LONG).unwrap());
+        ours.fill(1);
+        let local = expose(&mut rig.nodes[0], &mut ours, Access::Source).unwrap();
+        let remote = expose(&mut rig.nodes[1], &mut theirs[..LONG + 1000], access).unwrap();
+        let transfer = Transfer { local, remote, offset: LONG + offset, len: 1, token: 7 };
+        // SAFETY: the local region outlives the fabric's last poll.
+        unsafe { rig.nodes[0].fabric.write(1, transfer) };
+        assert_eq!(rig.nodes[0].fault(|_| ()), "rxe0:1: remote access error");
+        assert!(!theirs.contains(&1));
+    }
+}
+
+#[test]
+#[ignore = "`on_soft_roce` runs it"]
 fn the_locked_memory_limit_is_raised_or_named() {
     if !rig::is_alone() {
         return;
