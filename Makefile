@@ -9,6 +9,7 @@
 #   make test-mpich   MPICH's own test suite; ONLY holds a pattern for the tests' paths
 #   make test-dist    the tarball, the Debian package, the wheel and the crate, each outside the checkout
 #   make test-aarch64 the kernel and ring tests for aarch64, under qemu-user
+#   make test-mpi4py  all of mpi4py's tests: on 1 to 3 ranks, two fabrics and both ABIs, and on soft-RoCE
 #   make lint         formatting and warnings in Rust, C and shell
 #   make bench        Weft beside other MPI libraries; BENCH holds the driver's arguments
 #   make bench-launch   start to exit on many ranks and on test hosts, beside the same libraries
@@ -23,7 +24,7 @@ CARGO_FLAGS ?=
 target := $(or $(CARGO_TARGET_DIR),target)
 out := $(target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
-.PHONY: all compile install demo bench bench-launch bench-scale bench-fortran test test-full test-mpich outside lint clean
+.PHONY: all compile install demo bench bench-launch bench-scale bench-fortran test test-full test-mpich test-mpi4py outside lint clean
 .PHONY: dist test-dist test-aarch64
 .NOTPARALLEL:
 
@@ -84,6 +85,11 @@ test-dist: all dist
 test-aarch64:
 	@ci/setup build aarch64
 	ci/aarch64 build/aarch64
+
+test-mpi4py: all
+	@ci/setup rdma
+	@ci/mpi4py build/outside/mpi4py build/prefix
+	cargo test $(CARGO_FLAGS) -p weft-tests --test mpi4py -- --ignored --test-threads 1
 
 outside:
 	@ci/outside build/outside

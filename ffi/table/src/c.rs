@@ -1,6 +1,6 @@
 //! Writes the C header.
 
-use crate::model::{Abi, Constant, Function, Parameter};
+use crate::model::{Abi, Constant, Function, Parameter, REMOVED};
 
 const TEMPLATE: &str = include_str!("../mpi.h.in");
 
@@ -17,7 +17,9 @@ pub fn header(abi: Abi) -> String {
         }
     }
     let constants: String = abi.constants().iter().map(definition).collect();
-    let functions = abi.functions();
+    let mut functions = abi.functions();
+    // As in MPICH, the standard ABI's library has the removed calls, though the standard's header does not.
+    functions.retain(|function| abi == Abi::Mpich || !REMOVED.contains(&&*function.name));
     let prototypes = |prefix| functions.iter().map(|function| function.prototype(prefix) + ";\n").collect();
     let prototypes: [String; 2] = ["", "P"].map(prototypes);
     template

@@ -113,12 +113,11 @@ impl Abi {
         read_constants(if self == Abi::Mpich { CONSTANTS } else { STANDARD })
     }
 
-    /// The standard ABI has no extensions, nothing that was removed, and none of Fortran's types.
+    /// The standard ABI has no extensions, and none of Fortran's types.
     pub fn functions(self) -> Vec<Function> {
         let is_standard = |function: &Function| {
             let mut types = function.parameters().map(|it| &it.base).chain(&function.returns);
             !function.name.starts_with("MPIX_")
-                && !REMOVED.contains(&&*function.name)
                 && !types.any(|it| it == "MPI_Fint" || it == "MPI_F08_status")
         };
         functions().into_iter().filter(|function| self == Abi::Mpich || is_standard(function)).collect()

@@ -8,5 +8,6 @@ mod hosts;
 mod job_endings;
 mod launching;
 mod networks;
+mod other_jobs;
 mod other_launchers;
 mod watching;

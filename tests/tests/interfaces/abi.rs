@@ -1,4 +1,4 @@
-//! Both ABIs against MPICH 5's headers and libraries, and the C programs on the standard one.
+//! Both ABIs against MPICH 5's headers and libraries.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -19,7 +19,7 @@ const ABIS: [[&str; 3]; 2] = [
 const TYPES: &str = "Aint Count Offset Status Comm Datatype Errhandler Group Info Message Op Request Session Win \
                      T_enum T_cvar_handle T_pvar_handle T_pvar_session T_cb_safety T_source_order";
 
-fn mpich() -> Option<PathBuf> {
+pub fn mpich() -> Option<PathBuf> {
     let folder =
         root().join(std::env::var_os("WEFT_OUTSIDE").unwrap_or("build/outside".into())).join("mpich");
     if !folder.exists() {
@@ -206,30 +206,4 @@ fn every_fortran_constant_is_mpichs() {
     let (ours, theirs) = (parameters(&prefix()), parameters(&mpich));
     assert!(ours.len() > 200, "{ours:?}");
     assert!(ours.is_subset(&theirs), "{:?}", ours.difference(&theirs));
-}
-
-#[test]
-fn the_c_programs_pass_on_the_standard_abi() {
-    let folder = TempDir::new().unwrap();
-    let programs = [
-        ("bad_input", 2),
-        ("collective_calls", 4),
-        ("datatype_calls", 2),
-        ("inquiries", 1),
-        ("objects", 4),
-        ("request_calls", 1),
-        ("sessions", 3),
-        ("special_requests", 2),
-    ];
-    for (name, ranks) in programs {
-        let program = folder.path().join(name);
-        let mut mpicc = Command::new(prefix().join("bin/mpicc_abi"));
-        output(
-            mpicc
-                .arg(source(&format!("{name}.c")))
-                .args(["-Wall", "-Werror", "-pthread", "-o"])
-                .arg(&program),
-        );
-        Job::of(program).ranks(ranks).fabric("shm").succeeds();
-    }
 }

@@ -2,6 +2,7 @@
 
 mod abi;
 mod c;
+mod coverage;
 mod fortran;
 mod hooks;
 
