@@ -106,6 +106,9 @@ static void each_form_reaches_a_window(void) {
              CALL(Get_accumulate, NULL, 0, MPI_INT, in, 2, MPI_INT, TARGET, MPI_NO_OP, window));
     ACCESSES((CALL(Raccumulate, out, 2, MPI_INT, TARGET, MPI_REPLACE, window, &request), wait_for_it()),
              (CALL(Rget_accumulate, out, 2, MPI_INT, in, 2, MPI_INT, TARGET, MPI_SUM, window, &request), wait_for_it()));
+    /* With nothing to combine, the operation need not suit the type. */
+    CALL(Accumulate, out, 0, MPI_BYTE, PEER, 0, 0, MPI_BYTE, MPI_SUM, window);
+    CALL(Get_accumulate, out, 0, MPI_BYTE, in, 0, MPI_BYTE, PEER, 0, 0, MPI_BYTE, MPI_SUM, window);
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
 

@@ -26,16 +26,28 @@ static bool has_key(MPI_Info info, const char *key) {
 }
 
 static void the_library_describes_itself(void) {
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    char version[MPI_MAX_LIBRARY_VERSION_STRING], host[MPI_MAX_PROCESSOR_NAME];
     MPI_Info info;
     CHECK_GIVES(MPI_Get_version(&number, &other), MPI_VERSION);
     MPI_Get_library_version(version, &number);
     CHECK(!strncmp(version, "Weft ", 5) && number == (int)strlen(version));
     CHECK_GIVES(MPI_Query_thread(&number), MPI_THREAD_SINGLE);
     CHECK_GIVES(MPI_Is_thread_main(&number), 1);
+    MPI_Get_processor_name(version, &number);
+    CHECK(!gethostname(host, sizeof host) && !strcmp(version, host));
+    double start = MPI_Wtime();
+    CHECK(!usleep(2000) && MPI_Wtime() >= start + 0.002);
     CHECK(MPI_Wtick() > 0 && MPI_Wtick() < 0.1 && MPI_Pcontrol(1) == MPI_SUCCESS && (MPI_Aint_add)(40, 2) == 42);
     CHECK((MPI_Get_hw_resource_info(&info), has_key(info, "hwloc://Machine")));
     CHECK((MPI_Info_create_env(0, NULL, &info), has_key(info, "command")));
+#if !(MPI_ABI_VERSION > 0)
+    MPI_Abi_get_fortran_info(&info);
+    CHECK(info == MPI_INFO_NULL);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "mpi_logical_size", "4"), MPI_Info_set(info, "mpi_integer_size", "4");
+    MPI_Info_set(info, "mpi_real_size", "4"), MPI_Info_set(info, "mpi_double_precision_size", "8");
+    MPI_Abi_set_fortran_info(info), MPI_Info_free(&info);
+#endif
     CHECK((MPI_Abi_get_fortran_info(&info), has_key(info, "mpi_integer_size")));
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     CHECK_ERROR(MPI_Abi_set_fortran_booleans(4, &(int){1}, &(int){0}), MPI_ERR_ABI);
@@ -102,6 +114,28 @@ static void communicators_come_of_hints_and_groups(void) {
     CHECK_GIVES(MPI_Request_get_status_all(1, &request, &number, MPI_STATUSES_IGNORE), 1);
     MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Request_free(&request);
     MPI_Group_free(&everyone), MPI_Group_free(&others), MPI_Comm_free(&copies[0]), MPI_Comm_free(&copies[1]);
+}
+
+static void nonblocking_collectives_keep_their_own_order(void) {
+    for (int round = 0; round < 8; round++) {
+        int sum = -1;
+        MPI_Request request;
+        if (rank != round % 4) MPI_Barrier(WORLD);
+        MPI_Iallreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, WORLD, &request);
+        if (rank == round % 4) MPI_Barrier(WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK_EQUAL(sum, 6);
+    }
+}
+
+static void no_rank_stands_for_the_first_with_memory(void) {
+    char memory[4], *found;
+    MPI_Aint size;
+    MPI_Win window;
+    MPI_Win_create(memory, rank, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_shared_query(window, MPI_PROC_NULL, &size, &number, &found);
+    CHECK(rank == 1 ? size == 1 && found == memory : size == 0);
+    MPI_Win_free(&window);
 }
 
 static void handles_survive_as_integers(void) {
@@ -252,6 +286,7 @@ static void the_tool_interface_has_no_events_or_enumerations(void) {
 }
 
 TESTS(TEST(the_library_describes_itself), TEST(grids_know_their_shape), TEST(graphs_know_their_edges),
-      TEST(communicators_come_of_hints_and_groups), TEST(handles_survive_as_integers), TEST(statuses_keep_their_fields),
+      TEST(communicators_come_of_hints_and_groups), TEST(nonblocking_collectives_keep_their_own_order),
+      TEST(no_rank_stands_for_the_first_with_memory), TEST(handles_survive_as_integers), TEST(statuses_keep_their_fields),
       TEST(errors_can_be_added_handled_and_removed), TEST(datatypes_answer_old_questions_and_new),
       TEST(the_tool_interface_lists_gauges_that_cannot_be_set), TEST(the_tool_interface_has_no_events_or_enumerations))

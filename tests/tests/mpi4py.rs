@@ -32,7 +32,8 @@ fn count(what: &str, run: &Run, ranks: u32, (fewest, most_skipped): (usize, usiz
     };
     let (ran, skipped) = (numbers_after("Ran "), numbers_after("OK (skipped="));
     // Written past the test harness, which would hide it.
-    writeln!(std::io::stderr(), "mpi4py, {what}: the ranks ran {ran:?} tests, and skipped {skipped:?}").unwrap();
+    writeln!(std::io::stderr(), "mpi4py, {what}: the ranks ran {ran:?} tests, and skipped {skipped:?}")
+        .unwrap();
     assert!(ran.len() == ranks as usize && ran.iter().all(|&ran| ran >= fewest), "{run}");
     assert!(skipped.iter().all(|&skipped| skipped <= most_skipped), "{run}");
 }

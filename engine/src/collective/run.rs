@@ -51,7 +51,8 @@ impl Collective<'_> {
 
     /// Starts the call, which keeps `memory` alive until it is done.
     pub(crate) fn start_owning(self, memory: impl Send + 'static) -> Result<Request> {
-        let (venue, kept) = (self.comm.venue().clone(), Kept::new(&self.call, self.lists, self.op));
+        let (venue, kept) =
+            (self.comm.nonblocking_venue().clone(), Kept::new(&self.call, self.lists, self.op));
         let task = Started { venue, call: self.call, kept, run: Run::default(), _memory: memory };
         self.comm.engine().lock().spawn(self.comm.context(), Box::new(task))
     }

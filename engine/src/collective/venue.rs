@@ -20,8 +20,10 @@ use crate::{Ranks, Request, Result};
 /// How many schedules a venue keeps.
 const PLANS: usize = 64;
 
-/// A communicator's calls take tags below this, and its persistent requests those from it up.
-const PERSISTENT_TAGS: u32 = 1 << 30;
+/// A communicator's blocking calls take this many tags, its nonblocking calls the next as many, and its
+/// persistent requests the rest.
+const TAGS: u32 = 1 << 29;
+const PERSISTENT_TAGS: u32 = 2 * TAGS;
 
 /// What all of a process's communicators share.
 #[derive(Default)]
@@ -55,12 +57,13 @@ pub struct Site {
     pub crowded: bool,
 }
 
-/// A series of collectives that all ranks start in one order: a communicator's blocking and nonblocking
-/// calls, or the starts of one persistent request.
+/// A series of collectives that all ranks start in one order: a communicator's blocking calls, its
+/// nonblocking ones, or the starts of one persistent request.
 pub struct Venue {
     pub site: Site,
     /// Without one, each call has a tag of its own.
     fixed_tag: Option<u32>,
+    first_tag: u32,
     state: UnsafeCell<State>,
 }
 
@@ -104,13 +107,18 @@ pub(super) struct Plan {
 
 impl Venue {
     pub fn new(site: Site) -> Self {
-        Self { site, fixed_tag: None, state: UnsafeCell::default() }
+        Self { site, fixed_tag: None, first_tag: 0, state: UnsafeCell::default() }
+    }
+
+    /// MPICH lets ranks differ in how their nonblocking calls fall among their blocking ones, and programs do.
+    pub fn for_nonblocking_calls(site: Site) -> Self {
+        Self { first_tag: TAGS, ..Self::new(site) }
     }
 
     /// A series that uses no boards.
     pub fn with_one_tag(site: Site, tag: u32) -> Self {
         let state = State { seating: Seating::Refused, ..State::default() };
-        Self { site, fixed_tag: Some(tag), state: UnsafeCell::new(state) }
+        Self { site, fixed_tag: Some(tag), first_tag: 0, state: UnsafeCell::new(state) }
     }
 
     /// # Safety
@@ -126,7 +134,7 @@ impl Venue {
     pub(super) fn for_persistent_request(&self, state: &mut State) -> Self {
         state.persistent_requests = state.persistent_requests.wrapping_add(1);
         let fixed_tag = Some(PERSISTENT_TAGS + state.persistent_requests % PERSISTENT_TAGS);
-        Self { site: self.site.clone(), fixed_tag, state: UnsafeCell::default() }
+        Self { site: self.site.clone(), fixed_tag, first_tag: 0, state: UnsafeCell::default() }
     }
 
     pub(super) fn is_persistent(&self) -> bool {
@@ -135,7 +143,7 @@ impl Venue {
 
     #[inline]
     pub(super) fn tag(&self, ticket: u64) -> i32 {
-        self.fixed_tag.unwrap_or(ticket as u32 % PERSISTENT_TAGS) as i32
+        self.fixed_tag.unwrap_or(self.first_tag + ticket as u32 % TAGS) as i32
     }
 }
 

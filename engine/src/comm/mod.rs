@@ -85,6 +85,7 @@ struct Inner {
     commons: Arc<Commons>,
     /// Made by the first collective.
     venue: OnceLock<Arc<Venue>>,
+    nonblocking_venue: OnceLock<Arc<Venue>>,
     whole: OnceLock<Comm>,
 }
 
@@ -128,6 +129,7 @@ impl Comm {
             members,
             commons,
             venue: OnceLock::new(),
+            nonblocking_venue: OnceLock::new(),
             whole: OnceLock::new(),
         }))
         .registered()
@@ -237,6 +239,11 @@ impl Comm {
     #[inline]
     pub(crate) fn venue(&self) -> &Arc<Venue> {
         self.0.venue.get_or_init(|| Arc::new(Venue::new(self.site())))
+    }
+
+    #[inline]
+    pub(crate) fn nonblocking_venue(&self) -> &Arc<Venue> {
+        self.0.nonblocking_venue.get_or_init(|| Arc::new(Venue::for_nonblocking_calls(self.site())))
     }
 
     fn site(&self) -> Site {

@@ -54,11 +54,13 @@ impl Window {
         let (work, out, back) = match operation {
             Operation::Put(data) => (Work::Put, data, const { &Buffer::EMPTY }),
             Operation::Get(result) => (Work::Get, const { &Buffer::EMPTY }, result),
-            Operation::Accumulate(operand, operation) => {
-                (Work::Update(Update::new(operation, place.datatype)?), operand, const { &Buffer::EMPTY })
-            }
+            Operation::Accumulate(operand, operation) => (
+                Work::Update(Update::new(operation, place.datatype, place.count)?),
+                operand,
+                const { &Buffer::EMPTY },
+            ),
             Operation::Fetch { operand, operation, result } => {
-                (Work::Fetch(Update::new(operation, place.datatype)?), operand, result)
+                (Work::Fetch(Update::new(operation, place.datatype, place.count)?), operand, result)
             }
         };
         // As with a message, the side that receives may have room to spare.

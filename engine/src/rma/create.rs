@@ -251,8 +251,7 @@ impl Window {
     /// The memory of `rank`, which is empty if this process cannot reach it by loads and stores.
     /// [`PROC_NULL`] stands for the first rank that has any.
     pub fn segment(&self, rank: i32) -> Result<Segment> {
-        let first =
-            || self.targets.iter().find(|target| target.mapped && target.len > 0).unwrap_or(&self.targets[0]);
+        let first = || self.targets.iter().find(|target| target.len > 0).unwrap_or(&self.targets[0]);
         let target = if rank == PROC_NULL { first() } else { self.target(rank)? };
         Ok(Segment {
             base: target.base,

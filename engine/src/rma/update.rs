@@ -14,12 +14,16 @@ pub struct Update {
 
 impl Update {
     #[inline(always)]
-    pub fn new(operation: Predefined, datatype: &Datatype) -> Result<Self> {
-        let element = datatype.named().or_else(|| datatype.uniform());
-        match element.or((datatype.size() == 0).then_some(Basic::Int)) {
+    pub fn new(operation: Predefined, datatype: &Datatype, count: usize) -> Result<Self> {
+        match datatype.named().or_else(|| datatype.uniform()) {
             Some(element) if only_copies(operation) || weft_reduce::kernel(operation, element).is_some() => {
                 Ok(Self { operation: Some(operation), element })
             }
+            // With nothing to combine, any operation will do.
+            _ if count == 0 || datatype.size() == 0 => Ok(Self {
+                operation: Some(if operation == Predefined::NoOp { operation } else { Predefined::Replace }),
+                element: Basic::Int,
+            }),
             _ => Err(undefined(operation.name(), datatype)),
         }
     }

@@ -117,8 +117,7 @@ impl Abi {
     pub fn functions(self) -> Vec<Function> {
         let is_standard = |function: &Function| {
             let mut types = function.parameters().map(|it| &it.base).chain(&function.returns);
-            !function.name.starts_with("MPIX_")
-                && !types.any(|it| it == "MPI_Fint" || it == "MPI_F08_status")
+            !function.name.starts_with("MPIX_") && !types.any(|it| it == "MPI_Fint" || it == "MPI_F08_status")
         };
         functions().into_iter().filter(|function| self == Abi::Mpich || is_standard(function)).collect()
     }

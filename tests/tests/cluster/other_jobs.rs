@@ -16,7 +16,8 @@ fn has_children_on(run: &Run, hosts: [&str; 2]) {
 #[test]
 fn children_take_the_free_slots_or_the_host_that_is_named() {
     let cluster = Cluster::new(3);
-    let job = job().env("HEIRLOOM", "a ring").launcher_under(cluster.hosts[0].enter()).args(["spawns_talkers"]);
+    let job =
+        job().env("HEIRLOOM", "a ring").launcher_under(cluster.hosts[0].enter()).args(["spawns_talkers"]);
     let listed = job.clone().options(["-hosts", "node1,node0:2,node2"]).succeeds();
     has_children_on(&listed, ["node0", "node2"]);
     assert!(listed.stdout.contains("in a universe of 4"), "{listed}");
@@ -46,8 +47,19 @@ fn ranks_of_srun_spawn_within_the_allocation() {
     let cluster = Cluster::new(2);
     let slurm = Slurm::start(&cluster);
     let mut srun = slurm.command("srun");
-    srun.args(["--mpi=pmi2", "-N2", "-n2", "env", "HEIRLOOM=a ring", "WEFT_TEST_SAMPLE=1", "CHILD_HOST=node0"]);
-    has_children_on(&run(srun.arg(program("other_jobs")).arg("spawns_talkers")).succeeded(), ["node0", "node0"]);
+    srun.args([
+        "--mpi=pmi2",
+        "-N2",
+        "-n2",
+        "env",
+        "HEIRLOOM=a ring",
+        "WEFT_TEST_SAMPLE=1",
+        "CHILD_HOST=node0",
+    ]);
+    has_children_on(
+        &run(srun.arg(program("other_jobs")).arg("spawns_talkers")).succeeded(),
+        ["node0", "node0"],
+    );
 }
 
 #[test]
@@ -56,5 +68,8 @@ fn ranks_of_hydra_spawn() {
     let cluster = Cluster::new(1);
     let mut hydra = cluster.hosts[0].command(outside("mpiexec.hydra"));
     hydra.args(["-n", "2", "env", "HEIRLOOM=a ring", "WEFT_TEST_SAMPLE=1"]);
-    has_children_on(&run(hydra.arg(program("other_jobs")).arg("spawns_talkers")).succeeded(), ["node0", "node0"]);
+    has_children_on(
+        &run(hydra.arg(program("other_jobs")).arg("spawns_talkers")).succeeded(),
+        ["node0", "node0"],
+    );
 }

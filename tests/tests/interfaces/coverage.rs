@@ -11,8 +11,10 @@ use weft_tests::{Job, prefix, run};
 use crate::abi::mpich;
 use crate::source;
 
-/// Each program, its ranks, and its flag or the tests to run of it.
-const PROGRAMS: &[(&str, u32, &[&str])] = &[
+/// A program, its ranks, and its flag or the tests to run of it.
+type Program = (&'static str, u32, &'static [&'static str]);
+
+const PROGRAMS: &[Program] = &[
     ("bad_input", 2, &[]),
     ("collective_calls", 4, &[]),
     ("collective_calls", 4, &["-DLARGE"]),
@@ -41,6 +43,9 @@ const PROGRAMS: &[(&str, u32, &[&str])] = &[
     ("window_objects", 2, &[]),
 ];
 
+/// It ends its job, with this status.
+const ABORTS: (Program, i32) = (("endings", 2, &["aborts"]), 7);
+
 /// The address of each `MPI_` and `PMPI_` function.
 fn functions(library: &Path) -> BTreeMap<String, String> {
     let symbols = run(Command::new("nm").args(["-D", "--defined-only"]).arg(library)).succeeded().stdout;
@@ -54,14 +59,15 @@ fn functions(library: &Path) -> BTreeMap<String, String> {
 }
 
 /// Runs a program, and says what it called: the loader logs each function as it binds it, at its first call.
-fn calls(wrapper: &str, (name, ranks, words): (&str, u32, &[&str])) -> Vec<String> {
+fn calls(wrapper: &str, ((name, ranks, words), status): (Program, i32)) -> Vec<String> {
     let (folder, logs) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let (flags, tests): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| word.starts_with('-'));
     let program = folder.path().join(name);
     let mut compiler = Command::new(prefix().join("bin").join(wrapper));
     compiler.arg(source(&format!("{name}.c"))).args(flags);
-    run(compiler.args(["-Wall", "-Werror", "-pthread", "-Wl,-z,lazy", "-lm", "-o"]).arg(&program)).succeeded();
-    Job::of(program)
+    run(compiler.args(["-Wall", "-Werror", "-pthread", "-Wl,-z,lazy", "-lm", "-o"]).arg(&program))
+        .succeeded();
+    let ended = Job::of(program)
         .ranks(ranks)
         .args(tests)
         .fabric("shm")
@@ -70,7 +76,8 @@ fn calls(wrapper: &str, (name, ranks, words): (&str, u32, &[&str])) -> Vec<Strin
         .env("LD_DEBUG", "bindings")
         .env("LD_DEBUG_OUTPUT", logs.path().join("loader"))
         .options(["-wdir".as_ref(), folder.path().as_os_str()])
-        .succeeds();
+        .run();
+    assert_eq!(ended.code, Some(status), "{ended}");
     let read = |log: fs::DirEntry| fs::read_to_string(log.path()).unwrap();
     let logs = String::from_iter(fs::read_dir(logs.path()).unwrap().flatten().map(read));
     let by_program = format!("/{name} [0] to ");
@@ -79,7 +86,8 @@ fn calls(wrapper: &str, (name, ranks, words): (&str, u32, &[&str])) -> Vec<Strin
 }
 
 fn is_whole(library: &str, wrapper: &str) {
-    let called = BTreeSet::from_iter(PROGRAMS.iter().flat_map(|&program| calls(wrapper, program)));
+    let programs = PROGRAMS.iter().map(|&program| (program, 0)).chain([ABORTS]);
+    let called = BTreeSet::from_iter(programs.flat_map(|program| calls(wrapper, program)));
     let ours = functions(&prefix().join("lib").join(library));
     // A function and its profiling twin are one piece of code.
     let is_tested = |name: &&String| {
