@@ -13,7 +13,7 @@ int MPI_Errhandler_set(MPI_Comm, MPI_Errhandler), MPI_Errhandler_get(MPI_Comm, M
 #define SURVIVES(kind, handle) CHECK(MPI_##kind##_fromint(MPI_##kind##_toint(handle)) == handle)
 #else
 #define SURVIVES(kind, handle) \
-    CHECK(MPI_##kind##_fromint(MPI_##kind##_toint(handle)) == handle && MPI_##kind##_f2c(MPI_##kind##_c2f(handle)) == handle)
+    CHECK(MPI_##kind##_fromint(MPI_##kind##_toint(handle)) == handle && (MPI_##kind##_f2c)((MPI_##kind##_c2f)(handle)) == handle)
 #endif
 
 static int number, other, flag;

@@ -17,7 +17,7 @@ fn folder() -> PathBuf {
 fn suite(files: &str, ranks: u32, names: &TempDir) -> Job {
     Job::of(folder().join("python/bin/python"))
         .args(["-B".as_ref(), folder().join("source/test/main.py").as_os_str()])
-        .args(["--no-builddir", "--include", files])
+        .args(["--no-builddir", "-i", files])
         .env("WEFT_NAMES_FOLDER", names.path())
         .ranks(ranks)
         .limit(1800)

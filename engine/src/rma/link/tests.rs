@@ -22,7 +22,8 @@ fn plausible(random: &mut fastrand::Rng) -> Vec<u8> {
     let (verb, long) =
         (random.choice(verbs).filter(|_| random.u8(..4) > 0).unwrap_or(any), Datatype::basic(Basic::Int64));
     let mut record = Record::new(verb, 8 * random.usize(1..4));
-    let update = if random.bool() { Update::swap(long) } else { Update::new(Predefined::Sum, long) }.unwrap();
+    let update =
+        if random.bool() { Update::swap(long) } else { Update::new(Predefined::Sum, long, 1) }.unwrap();
     (record.offset, record.layout, record.update) =
         (8 * random.i64(0..WORDS as i64), random.u8(..2), update.to_bytes());
     let mut rest = Vec::new();
