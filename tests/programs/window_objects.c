@@ -157,8 +157,9 @@ static void a_fence_begins_an_epoch_only_if_an_operation_follows(void) {
     close_window(&w);
 }
 
-/* As under MPICH. */
+/* As under MPICH, and so only in its ABI. */
 static void objects_without_a_handler_borrow_the_worlds(void) {
+#ifndef MPI_ABI_VERSION
     Window w = open_window(CREATED, 8);
     MPI_Comm copy;
     MPI_Comm_dup(WORLD, &copy);
@@ -168,6 +169,7 @@ static void objects_without_a_handler_borrow_the_worlds(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Comm_free(&copy);
     close_window(&w);
+#endif
 }
 
 static void detached_memory_is_out_of_reach(void) {

@@ -31,9 +31,9 @@ fn count(what: &str, run: &Run, ranks: u32, (fewest, most_skipped): (usize, usiz
         run.stderr.split(words).skip(1).filter_map(number).collect()
     };
     let (ran, skipped) = (numbers_after("Ran "), numbers_after("OK (skipped="));
+    let line = format!("mpi4py, {what}: the ranks ran {ran:?} tests, and skipped {skipped:?}\n");
     // Written past the test harness, which would hide it.
-    writeln!(std::io::stderr(), "mpi4py, {what}: the ranks ran {ran:?} tests, and skipped {skipped:?}")
-        .unwrap();
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
     assert!(ran.len() == ranks as usize && ran.iter().all(|&ran| ran >= fewest), "{run}");
     assert!(skipped.iter().all(|&skipped| skipped <= most_skipped), "{run}");
 }
