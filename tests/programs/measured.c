@@ -55,6 +55,7 @@ static void traffic(void) {
 
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     CHECK_ERROR(MPI_Send(out, 5, MPI_BYTE, 0, -7, WORLD), MPI_ERR_TAG);
+    CHECK_ERROR(MPI_Recv(in, -1, MPI_BYTE, MPI_ANY_SOURCE, 9, WORLD, IGNORED), MPI_ERR_COUNT);
     CHECK(MPI_Alltoallv(out, NULL, NULL, MPI_BYTE, in, NULL, NULL, MPI_BYTE, WORLD) != MPI_SUCCESS);
 }
 
@@ -76,7 +77,8 @@ static void lateness(void) {
             if (late == 1) MPI_Recv(in, 1, MPI_BYTE, late, 1, WORLD, IGNORED);
             if (late == 2) MPI_Recv(in, 1, MPI_BYTE, MPI_ANY_SOURCE, 1, WORLD, IGNORED);
             if (late == 3) MPI_Recv(in, 1, MPI_BYTE, MPI_ANY_SOURCE, 1, WORLD, &status);
-            if (late == 4 || late == 5) MPI_Irecv(in, 1, MPI_BYTE, late == 4 ? MPI_ANY_SOURCE : late, 1, WORLD, &requests[1]);
+            if (late == 4 || late == 5)
+                MPI_Irecv(in, 1, MPI_BYTE, late == 4 ? MPI_ANY_SOURCE : late, 1, WORLD, &requests[1]);
             if (late == 4) MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
             if (late == 5) MPI_Waitany(2, requests, &index, IGNORED);
             if (late == 6) MPI_Ssend(out, 1, MPI_BYTE, late, 1, WORLD);

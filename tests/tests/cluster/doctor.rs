@@ -113,7 +113,10 @@ fn a_switch_port_that_drops_large_packets_is_found() {
     for host in &cluster.hosts {
         // A virtual switch would pass a batch of packets whatever their size. The login must get through.
         host.sh("ip link set eth0 gso_max_segs 1");
-        host.sh("nft 'table inet login { chain out { type filter hook output priority 0; tcp sport 22 tcp flags & syn != 0 tcp option maxseg size set 900; }; }'");
+        let clamp = "tcp sport 22 tcp flags & syn != 0 tcp option maxseg size set 900";
+        host.sh(&format!(
+            "nft 'table inet t {{ chain c {{ type filter hook output priority 0; {clamp}; }}; }}'"
+        ));
     }
     cluster.switch.sh("ip link set eth0-2 mtu 1400");
     finds(

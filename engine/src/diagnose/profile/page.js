@@ -29,7 +29,7 @@ const SHADES = 8;
 const sum = (/** @type {number[]} */ values) => values.reduce((total, value) => total + value, 0);
 const most = (/** @type {number[]} */ values) => values.reduce((high, value) => Math.max(high, value), 0);
 const range = (/** @type {number} */ length) => Array.from({ length }, (_, index) => index);
-const whole = (/** @type {number} */ value) => value.toLocaleString("en");
+const whole = new Intl.NumberFormat("en").format;
 const digits = (/** @type {number} */ value) => (value >= 99.95 ? whole(Math.round(value)) : value.toPrecision(3));
 const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(1)}%`;
 const counted = (/** @type {number} */ count, /** @type {string} */ noun) =>
@@ -71,7 +71,8 @@ function svg(tag, attributes, ...children) {
 
 const note = (/** @type {Content[]} */ ...parts) => html("p", "note", ...parts);
 const columns = (/** @type {Content[]} */ ...parts) => html("div", "columns", ...parts);
-const titled = (/** @type {string} */ title, /** @type {Content} */ body) => html("div", "", html("h3", "", title), body);
+const titled = (/** @type {string} */ title, /** @type {Content} */ body) =>
+  html("div", "", html("h3", "", title), body);
 /** A name of any length. */
 const text = (/** @type {string} */ name) => Object.assign(html("span", "text", name), { title: name });
 const link = (/** @type {number} */ rank) => Object.assign(html("a", "", `rank ${rank}`), { href: `#rank-${rank}` });
@@ -127,7 +128,10 @@ function explain(element, words, rank = undefined) {
   const within = (/** @type {MouseEvent} */ event) => {
     const box = element.getBoundingClientRect();
     const clamp = (/** @type {number} */ share) => Math.min(Math.max(share, 0), 0.999999);
-    return /** @type {const} */ ([clamp((event.clientX - box.x) / box.width), clamp((event.clientY - box.y) / box.height)]);
+    return /** @type {const} */ ([
+      clamp((event.clientX - box.x) / box.width),
+      clamp((event.clientY - box.y) / box.height),
+    ]);
   };
   element.onmousemove = (event) => {
     Object.assign(tip, { textContent: words(...within(event)), hidden: false });
@@ -157,7 +161,9 @@ function heading() {
   const date = new Date(1000 * job.started).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
   const command = job.command.map((word) => (/^[^\s"']+$/.test(word) ? word : JSON.stringify(word))).join(" ");
   document.title = `${job.command[0]?.split("/").pop()}: Weft profile`;
-  const title = Object.assign(html("h1", "", command.length > 300 ? `${command.slice(0, 300)}…` : command), { title: command });
+  const title = Object.assign(html("h1", "", command.length > 300 ? `${command.slice(0, 300)}…` : command), {
+    title: command,
+  });
   /** @type {(label: string, value: Content, detail: string) => HTMLElement} */
   const tile = (label, value, detail) => html("div", "tile", note(label), html("strong", "", value), note(detail));
   const shares = ranks.map(shareInMpi);
@@ -234,8 +240,12 @@ function rankColumns() {
     { viewBox: `0 0 ${left + width + 4} ${below + 20}`, role: "img", "aria-label": "Time by rank" },
     ...shapes.map((d, layer) => svg("path", { d, fill: LAYERS[layer].colour })),
     svg("path", { class: "whisker", d: whiskers, "stroke-width": 0.7 }),
-    ...[0, 0.5, 1].map((part) => svg("text", { x: left - 8, y: y(part * longest) + 4, "text-anchor": "end" }, time(part * longest))),
-    ...ticks().map((rank) => svg("text", { x: left + ((rank + 0.5) / each) * step, y: below, "text-anchor": "middle" }, `${rank}`)),
+    ...[0, 0.5, 1].map((part) =>
+      svg("text", { x: left - 8, y: y(part * longest) + 4, "text-anchor": "end" }, time(part * longest)),
+    ),
+    ...ticks().map((rank) =>
+      svg("text", { x: left + ((rank + 0.5) / each) * step, y: below, "text-anchor": "middle" }, `${rank}`),
+    ),
     svg("text", { x: left + width / 2, y: below + 16, "text-anchor": "middle" }, "rank"),
     frame,
   );
@@ -245,7 +255,9 @@ function timeByRank() {
   const each = Math.ceil(ranks.length / MOST_COLUMNS);
   const explanation = [
     "A rank with little time in MPI is often the one that the others wait for.",
-    each > 1 ? `A column is the mean of ${each} ranks, and its line runs from their least to their most time in MPI.` : "",
+    each > 1
+      ? `A column is the mean of ${each} ranks, and its line runs from their least to their most time in MPI.`
+      : "",
     ranks.some((rank) => rank.threads > 1) ? "The times of a rank's threads are added together." : "",
   ];
   const legend = html("div", "legend", ...LAYERS.map(({ colour, name }) => html("span", "", patch(colour), name)));
@@ -279,19 +291,33 @@ function heatMap(cells, colour, [rowsAre, columnsAre], format, words) {
   const step = side / blocks;
   const value = (/** @type {number[]} */ cell) => cell[cell.length - 1];
   const high = most(cells.map(value));
-  const low = Math.min(high / 4, Math.max(high / 256, cells.reduce((least, cell) => Math.min(least, value(cell)), high)));
+  const low = Math.min(
+    high / 4,
+    Math.max(
+      high / 256,
+      cells.reduce((least, cell) => Math.min(least, value(cell)), high),
+    ),
+  );
   const shade = (/** @type {number[]} */ cell) =>
     Math.max(0, Math.round(((SHADES - 1) * Math.log(value(cell) / low)) / Math.log(high / low)) || 0);
-  const paint = (/** @type {number} */ level) => ({ fill: colour, "fill-opacity": 0.12 + (0.88 * level) / (SHADES - 1) });
+  const paint = (/** @type {number} */ level) => ({
+    fill: colour,
+    "fill-opacity": 0.12 + (0.88 * level) / (SHADES - 1),
+  });
   const inner = blocks <= MOST_ROWS ? step - 1 : step;
   const shapes = range(SHADES).map(() => "");
-  for (const cell of cells) shapes[shade(cell)] += `M${left + cell[1] * step} ${top + cell[0] * step}h${inner}v${inner}h${-inner}z`;
+  for (const cell of cells)
+    shapes[shade(cell)] += `M${left + cell[1] * step} ${top + cell[0] * step}h${inner}v${inner}h${-inner}z`;
 
   const byPlace = new Map(cells.map((cell) => [cell[0] * blocks + cell[1], cell]));
   const frame = svg("rect", { class: "frame", x: left, y: top, width: side, height: side });
   const at = (/** @type {number} */ share) => Math.floor(share * blocks);
   const name = (/** @type {number} */ share) => span(at(share) * job.block, job.block);
-  explain(frame, (x, y) => words(name(y), name(x), byPlace.get(at(y) * blocks + at(x)) ?? [0, 0, 0, 0]), (_, y) => at(y) * job.block);
+  explain(
+    frame,
+    (x, y) => words(name(y), name(x), byPlace.get(at(y) * blocks + at(x)) ?? [0, 0, 0, 0]),
+    (_, y) => at(y) * job.block,
+  );
 
   const middle = (/** @type {number} */ rank) => ((rank + 0.5) / job.block) * step;
   /** @type {(x: number, y: number, anchor: string, label: string, more?: Record<string, string>) => SVGElement} */
@@ -303,7 +329,12 @@ function heatMap(cells, colour, [rowsAre, columnsAre], format, words) {
   const [keyLeft, keyTop] = [left + side / 2 - 8 * SHADES, top + side + 12];
   return svg(
     "svg",
-    { class: isSmall ? "map small" : "map", viewBox: `0 0 ${left + side + 8} ${keyTop + 16}`, role: "img", "aria-label": `${rowsAre} by ${columnsAre}` },
+    {
+      class: isSmall ? "map small" : "map",
+      viewBox: `0 0 ${left + side + 8} ${keyTop + 16}`,
+      role: "img",
+      "aria-label": `${rowsAre} by ${columnsAre}`,
+    },
     ...shapes.map((d, level) => svg("path", { d, ...paint(level) })),
     ...(isSmall ? cells.map(inCell) : []),
     ...ticks().flatMap((rank) => [
@@ -312,7 +343,9 @@ function heatMap(cells, colour, [rowsAre, columnsAre], format, words) {
     ]),
     label(left + side / 2, 12, "middle", columnsAre),
     label(-top - side / 2, 12, "middle", rowsAre, { transform: "rotate(-90)" }),
-    ...range(SHADES).map((level) => svg("rect", { x: keyLeft + 16 * level, y: keyTop, width: 16, height: 10, ...paint(level) })),
+    ...range(SHADES).map((level) =>
+      svg("rect", { x: keyLeft + 16 * level, y: keyTop, width: 16, height: 10, ...paint(level) }),
+    ),
     label(keyLeft - 6, keyTop + 9, "end", format(low)),
     label(keyLeft + 16 * SHADES + 6, keyTop + 9, "start", format(high)),
     frame,
@@ -325,9 +358,15 @@ function traffic() {
   const title = "Who sends to whom";
   const explanation = "Messages, one-sided calls, and the collectives that move a separate block between each pair.";
   if (job.traffic.length === 0) return section(title, explanation, note("None."));
-  const map = heatMap(job.traffic, BLUE, ["sender", "receiver"], (bytes) => size(Math.round(bytes)), (from, to, [, , count, bytes]) =>
-    `${from} to ${to}\n${size(bytes)} in ${counted(count, "message")}`);
-  const exact = job.block === 1 ? job.traffic : ranks.flatMap((rank, from) => rank.sent_to.map((sent) => [from, ...sent]));
+  const map = heatMap(
+    job.traffic,
+    BLUE,
+    ["sender", "receiver"],
+    (bytes) => size(Math.round(bytes)),
+    (from, to, [, , count, bytes]) => `${from} to ${to}\n${size(bytes)} in ${counted(count, "message")}`,
+  );
+  const exact =
+    job.block === 1 ? job.traffic : ranks.flatMap((rank, from) => rank.sent_to.map((sent) => [from, ...sent]));
   const pairs = [...exact].sort((one, other) => other[3] - one[3]).slice(0, 50);
   const rows = pairs.map(([from, to, count, bytes]) => [
     html("span", "", link(from), " → ", link(to)),
@@ -335,18 +374,29 @@ function traffic() {
     size(bytes),
     whole(count),
   ]);
-  return section(title, explanation + BLOCKS, columns(map, titled("Busiest pairs", table(["", "", "data", "messages"], rows, 14))));
+  return section(
+    title,
+    explanation + BLOCKS,
+    columns(map, titled("Busiest pairs", table(["", "", "data", "messages"], rows, 14))),
+  );
 }
 
 function waiting() {
   const title = "Who kept whom waiting";
   const explanation = "Time blocked on one peer, or on the last rank to reach a collective.";
   if (job.waiting.length === 0) return section(title, explanation, note("None."));
-  const map = heatMap(job.waiting, RED, ["waiting rank", "rank waited for"], time, (waiter, peer, [, , seconds]) =>
-    `${waiter} waited for ${peer}\n${time(seconds)}`);
+  const map = heatMap(
+    job.waiting,
+    RED,
+    ["waiting rank", "rank waited for"],
+    time,
+    (waiter, peer, [, , seconds]) => `${waiter} waited for ${peer}\n${time(seconds)}`,
+  );
   const order = (/** @type {Rank} */ one, /** @type {Rank} */ other) =>
     other.delay - one.delay || other.kept_waiting - one.kept_waiting;
-  const causes = range(ranks.length).sort((one, other) => order(ranks[one], ranks[other])).slice(0, 50);
+  const causes = range(ranks.length)
+    .sort((one, other) => order(ranks[one], ranks[other]))
+    .slice(0, 50);
   const rows = causes.map((number) => {
     const { delay, kept_waiting, waited } = ranks[number];
     return [placed(number), bar([delay / ranks[causes[0]].delay, RED]), ...[delay, kept_waiting, waited].map(time)];
@@ -426,4 +476,13 @@ function oneRank() {
   return element;
 }
 
-find("main").append(heading(), timeByRank(), timeByCall(), waiting(), traffic(), sizes(), columns(fabrics(), communicators()), oneRank());
+find("main").append(
+  heading(),
+  timeByRank(),
+  timeByCall(),
+  waiting(),
+  traffic(),
+  sizes(),
+  columns(fabrics(), communicators()),
+  oneRank(),
+);

@@ -192,6 +192,8 @@ impl Deeds {
         }
         let mut deeds = Self { context: about.comm.as_ref().map(|comm| comm.context()), ..Self::default() };
         let [sent_bytes, received_bytes] = [&sent, &received].map(|data| data.as_ref().and_then(Data::even));
+        // A receive that is going to be refused must not first wait for its message.
+        about.tag.take_if(|_| call.function.body == "recv" && received.is_none());
         match (role, about.comm.as_ref().or(window)) {
             (Role::File, _) => deeds.bytes = sent_bytes.or(received_bytes).unwrap_or(0),
             (Role::Receive | Role::Pairwise, Some(comm)) => {

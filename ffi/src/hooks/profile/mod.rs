@@ -2,7 +2,7 @@
 
 mod deeds;
 
-use self::deeds::{Deeds, Peer, Role};
+use self::deeds::{About, Deeds, Peer, Role};
 use super::{Argument, Call, FUNCTIONS};
 use crate::abi::{Abi, RawStatus};
 use crate::failure::{codes, lock};
@@ -76,6 +76,14 @@ fn source_in<A: Abi>(statuses: Option<&Statuses<A>>, at: usize) -> Option<i32> {
     source
 }
 
+/// Waits for the message of a wildcard receive that would not say whose it was, and returns its source.
+fn peek_at_source<A: Abi>(deeds: &Deeds, about: &About<A>) -> Option<i32> {
+    if !matches!(deeds.awaits, Peer::AnyOf(_)) || source_in(about.statuses.as_ref(), 0).is_some() {
+        return None;
+    }
+    Some(about.comm.as_ref()?.probe(weft::ANY_SOURCE, about.tag?).ok()?.source)
+}
+
 impl Session {
     fn requests_near(&self, handle: i32) -> MutexGuard<'_, BTreeMap<i32, Deeds>> {
         lock(&self.requests[handle as usize % self.requests.len()])
@@ -86,11 +94,7 @@ impl Session {
         // The name goes with the handle.
         let last_name = about.object.filter(|_| role == Role::FreeComm).map(deeds::name_of);
         let began = Instant::now();
-        let is_blind = source_in(about.statuses.as_ref(), 0).is_none();
-        let peeked = about.comm.as_ref().zip(about.tag).filter(|_| role == Role::Receive && is_blind);
-        // The call would wait for the same message, but not say whose it was.
-        let peeked = peeked.filter(|_| matches!(deeds.awaits, Peer::AnyOf(_)) && about.request.is_none());
-        let peeked = peeked.and_then(|(comm, tag)| Some(comm.probe(weft::ANY_SOURCE, tag).ok()?.source));
+        let peeked = (role == Role::Receive).then(|| peek_at_source(&deeds, &about)).flatten();
         let code = body();
         let time = since(began);
         let succeeded = code == A::SUCCESS;
