@@ -69,10 +69,10 @@ impl Users {
         self.sessions == 0 && world().is_none()
     }
 
-    fn leave(&mut self, Started { engine, world, .. }: &Started) -> Outcome {
+    fn leave(&mut self, Started { engine, .. }: &Started) -> Outcome {
         self.has_left = true;
         engine.flush_buffered();
-        hooks::profile::finish(world)?;
+        hooks::profile::finish()?;
         Ok(engine.shut_down()?)
     }
 }

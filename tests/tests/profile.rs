@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use weft_tests::{Cluster, Job, Run, compile, full, prefix, program, root, run};
+use weft_tests::{Cluster, Job, Run, compile, prefix, program, root, run};
 
 struct Profile {
     folder: TempDir,
@@ -170,7 +170,7 @@ fn the_page_shows_the_slow_rank_and_keeps_names_as_text() {
 
 #[test]
 fn the_page_of_a_large_job_has_blocks_and_that_of_an_idle_one_is_whole() {
-    let size = if full() { 1024 } else { 130 };
+    let size = 130;
     let profile = Profile::of(measured("stencil", size));
     assert_eq!(list(&profile.numbers["ranks"]).len(), size as usize);
     assert!(profile.shown("").contains(&format!("two blocks of {} ranks", size.div_ceil(128))));

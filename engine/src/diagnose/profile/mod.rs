@@ -26,6 +26,8 @@ const SHARDS: usize = 16;
 const RANK_BITS: u32 = 20;
 
 pub struct Profiler {
+    /// Made at the start, since at the end a wrong program's collective could match its making.
+    world: Comm,
     files: ProfileFiles,
     /// The names of the functions, by number.
     functions: Vec<&'static str>,
@@ -43,8 +45,9 @@ impl Profiler {
         if let Some(Err(problem)) = (world.rank() == 0).then(|| files.check()) {
             world.engine().abort(2, &format!("rank 0 on {}: {problem}", world.engine().host()));
         }
+        let world = world.duplicate().unwrap_or_else(|error| world.engine().abort(1, &error.to_string()));
         let (began, date) = (Instant::now(), SystemTime::now());
-        Some(Self { files, functions: functions.collect(), began, date, tallies: Default::default() })
+        Some(Self { world, files, functions: functions.collect(), began, date, tallies: Default::default() })
     }
 
     /// Where to count. All that concerns a communicator must have its context for the key.
@@ -69,11 +72,11 @@ impl Profiler {
     }
 
     /// Gathers the counts and writes the profile. Every rank calls it.
-    pub fn finish(&self, world: &Comm, threads: u32) -> Result<()> {
-        let elapsed = self.began.elapsed();
+    pub fn finish(&self, threads: u32) -> Result<()> {
+        let (world, elapsed) = (&self.world, self.began.elapsed());
         let tallies = self.tallies.iter().map(|tally| std::mem::take(&mut *tally.lock()));
         let digest = Digest::of_rank(world.engine(), Tally::sum(tallies), &self.functions, elapsed, threads);
-        let Some(digest) = gather(&world.duplicate()?, digest)? else { return Ok(()) };
+        let Some(digest) = gather(world, digest)? else { return Ok(()) };
         let command = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
         let numbers = Numbers::new(digest, command, self.date);
         let (summary, json) = (report::summary(&numbers), miniserde::json::to_string(&numbers) + "\n");

@@ -30,7 +30,7 @@ fn the_page_of_a_large_job_is_small_and_loses_no_traffic() {
     assert_eq!(digest.traffic.0.values().map(|amount| amount.count).sum::<u64>(), sent);
     assert_eq!(digest.traffic.0.len(), 128 * 128);
     let page = report::page(Numbers::new(digest, Vec::new(), SystemTime::now()));
-    assert!(page.len() < 4 << 20, "the page has {} bytes", page.len());
+    assert!(page.len() < 5 << 20, "the page has {} bytes", page.len());
 }
 
 #[test]

@@ -51,8 +51,8 @@ pub(super) fn start(world: &Comm) -> bool {
     SESSION.get_or_init(start).is_some()
 }
 
-pub(crate) fn finish(world: &Comm) -> weft::Result<()> {
-    session().map_or(Ok(()), |session| session.profiler.finish(world, session.threads.load(Relaxed).max(1)))
+pub(crate) fn finish() -> weft::Result<()> {
+    session().map_or(Ok(()), |session| session.profiler.finish(session.threads.load(Relaxed).max(1)))
 }
 
 pub(super) fn around<A: Abi>(call: &Call<A>, body: &mut dyn FnMut() -> c_int) -> c_int {
