@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 use weft_tests::soft_roce::{Benchmarks, across, cut_midway, lossy, ran_every_benchmark};
-use weft_tests::{Guest, Job, Run, compile, full, root, run};
+use weft_tests::{Guest, Job, Run, Running, compile, full, in_parallel, root, run};
 
 fn over_ofi(job: Job, provider: &str, device: &str) -> Job {
     job.fabric("ofi").env("FI_PROVIDER", provider).env("WEFT_OFI_DEVICE", device)
@@ -129,4 +129,40 @@ fn dapl_on_soft_roce() {
     let runs = benchmarks(guest, "dapl", |job| across(job, "WEFT_DAPL_PROVIDER", "scm"), &[case_d, budgets]);
     the_abort_is_the_one_report(&runs[0]);
     keeps_its_budgets(&runs[1]);
+}
+
+/// One job that hangs after some traffic, and one that only seems to.
+fn stuck_and_stopped() -> [Job; 2] {
+    [Job::new("hangs").args(["wanted_lock"]).ranks(3), Job::new("patient").args(["a_rank_is_stopped"])]
+}
+
+fn only_the_first_is_ended(runs: &[Run]) {
+    assert!(runs[0].code == Some(123) && runs[0].stderr.contains("MPI_Win_unlock at"), "{}", runs[0]);
+    assert_eq!((runs[1].code, &*runs[1].stderr), (Some(0), ""), "{}", runs[1]);
+}
+
+#[test]
+fn hangs_are_proved_over_libfabric() {
+    let ways: [fn(Job) -> Job; 3] = [
+        |job| over_efa(job, "efa_2"),
+        |job| over_ofi(job, "tcp", "lo"),
+        |job| over_ofi(job, "udp;ofi_rxd", "lo"),
+    ];
+    in_parallel(ways, |over| {
+        only_the_first_is_ended(&stuck_and_stopped().map(|job| over(job).start()).map(Running::finish))
+    });
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the guest is x86-64")]
+fn hangs_are_proved_on_soft_roce() {
+    if !full() {
+        return println!("skipped: it boots a guest, which `make test-full` has time for");
+    }
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("dat.conf"), REGISTRY).unwrap();
+    let verbs = stuck_and_stopped().map(|job| job.fabric("verbs").env("WEFT_VERBS_RINGS", "on"));
+    let dapl = stuck_and_stopped().map(|job| job.fabric("dapl").env("WEFT_DAPL_PROVIDER", "scm0"));
+    let guest = Guest::new().env("DAT_OVERRIDE", folder.path().join("dat.conf"));
+    guest.run(&[verbs, dapl].concat()).chunks(2).for_each(only_the_first_is_ended);
 }
