@@ -211,6 +211,11 @@ impl Sim {
             state.cut(id);
         }
     }
+
+    /// Ends every outage.
+    pub fn mend(&self) {
+        self.state().outages.clear();
+    }
 }
 
 impl World for Sim {

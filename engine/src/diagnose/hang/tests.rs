@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use weft_fabrics::Footprint;
-use weft_fabrics::sim::Model;
+use weft_fabrics::sim::{Model, Outage};
 use weft_watch::{Ask, Picture, Sum};
 
 use super::relay::{Family, Relay};
@@ -99,7 +99,6 @@ fn scripts(size: u32, random: &mut fastrand::Rng) -> Vec<Vec<Call>> {
 fn play_out(seed: u64) -> bool {
     let mut random = fastrand::Rng::with_seed(seed);
     let size = if random.u8(..20) == 0 { random.u32(18..40) } else { random.u32(2..6) };
-    // In some runs packets take longer than several waves.
     let weather = Weather { delay: [random.u8(..70), 90][random.usize(..2)], ..Weather::random(seed) };
     let footprint = Footprint { shared: 0, per_connection: 0, connections: usize::MAX };
     let sim =
@@ -117,12 +116,19 @@ fn play_out(seed: u64) -> bool {
     }));
 
     let (mut now, mut cuts) = (Instant::now(), 2);
+    let outage = random.usize(..100)..random.usize(100..3000);
     let finding = (0..2_000_000).find_map(|turn| {
         now += Duration::from_secs(1);
         sim.wait(Duration::from_micros(100));
         if cuts > 0 && random.u8(..100) == 0 {
             cuts -= 1;
             sim.cut(0, random.u32(..size), random.u32(..size), None);
+        }
+        // Mostly the waves do not cross this link, and go round many times while it holds a message up.
+        if turn == outage.start && size > 2 {
+            sim.cut(0, size - 2, size - 1, Some(Outage::Silent));
+        } else if turn == outage.end {
+            sim.mend();
         }
         let player = Some(&mut players[random.usize(..size as usize)]).filter(|it| it.wakes <= turn)?;
         match random.u8(..100) {
@@ -138,6 +144,7 @@ fn play_out(seed: u64) -> bool {
 
     let progress = |players: &[Player]| Vec::from_iter(players.iter().map(|player| player.done));
     let before = progress(&players);
+    sim.mend();
     for _ in 0..400 {
         sim.wait(Duration::from_millis(10));
         players.iter_mut().for_each(|player| _ = (player.lane.protocol.absorb(usize::MAX), player.play()));
