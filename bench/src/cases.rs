@@ -13,12 +13,13 @@ pub enum Suite {
     Python,
     StandardAbi,
     Growth,
+    Checker,
     Startup,
     Verbs,
 }
 
 impl Suite {
-    pub const ALL: [Suite; 13] = [
+    pub const ALL: [Suite; 14] = [
         Suite::Shm,
         Suite::Tcp,
         Suite::Datatypes,
@@ -30,6 +31,7 @@ impl Suite {
         Suite::Python,
         Suite::StandardAbi,
         Suite::Growth,
+        Suite::Checker,
         Suite::Startup,
         Suite::Verbs,
     ];
@@ -47,6 +49,7 @@ impl Suite {
             Suite::Python => "mpi4py",
             Suite::StandardAbi => "standard-abi",
             Suite::Growth => "growth",
+            Suite::Checker => "checker",
             Suite::Startup => "start-up",
             Suite::Verbs => "verbs",
         }
@@ -112,6 +115,8 @@ pub enum Reference {
     ByHand,
     /// Weft again, through the standard ABI.
     StandardAbi,
+    /// Weft again, with `-check_mpi`.
+    Checked,
 }
 
 #[derive(Clone, PartialEq, Debug)]
@@ -124,6 +129,8 @@ pub enum Target {
     NoSlowerThanByHand,
     /// The standard ABI takes at most 5% longer than the MPICH one, which is about what rounds differ by.
     AbisAlike,
+    /// The checker makes it take less than three times as long.
+    CheapToCheck,
     /// At most so many times Weft's own figure for the case with this label.
     Within(f64, String),
 }
@@ -393,6 +400,13 @@ fn growth() -> Vec<Case> {
     usual.into_iter().flat_map(pair).collect()
 }
 
+fn checker() -> Vec<Case> {
+    let ping_pongs: &[(_, &[_])] = &[("latency", &[8, 100, 1000, 8 * K, 100_000, M])];
+    let launch = Launch { binding: Binding::Core, ..Launch::PAIR };
+    let compare = |case| Case { reference: Reference::Checked, target: Some(Target::CheapToCheck), ..case };
+    rows(launch, ping_pongs).into_iter().map(compare).collect()
+}
+
 fn startup() -> Vec<Case> {
     let pair = |name, size, target| Case { target: Some(target), ..Case::new(Launch::PAIR, name, size, "") };
     let empty = pair("empty", 0, Target::TimesBestPeer(20.0));
@@ -422,6 +436,7 @@ pub fn of(suite: Suite) -> Vec<Case> {
         Suite::Python => rows(Launch { python: true, ..Launch::PAIR }, THROUGH_PYTHON),
         Suite::StandardAbi => standard_abi(),
         Suite::Growth => growth(),
+        Suite::Checker => checker(),
         Suite::Startup => startup(),
         Suite::Verbs => verbs(),
     }

@@ -12,6 +12,7 @@ use crate::cases::{Binding, Launch};
 pub enum Kind {
     Weft,
     WeftStandard,
+    WeftChecked,
     OpenMpi,
     OpenMpiUcx,
     Mpich,
@@ -26,6 +27,7 @@ impl Kind {
         match self {
             Kind::Weft => "weft",
             Kind::WeftStandard => "weft-standard",
+            Kind::WeftChecked => "weft-checked",
             Kind::OpenMpi => "openmpi",
             Kind::OpenMpiUcx => "ucx",
             Kind::Mpich => "mpich",
@@ -35,7 +37,7 @@ impl Kind {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Kind::Weft | Kind::WeftStandard | Kind::Machine)
+        !matches!(self, Kind::Weft | Kind::WeftStandard | Kind::WeftChecked | Kind::Machine)
     }
 
     /// The launcher's arguments and its environment: each peer's best, kept on loopback.
@@ -55,8 +57,9 @@ impl Kind {
         }
         set(self.is_peer(), "", "UCX_NET_DEVICES=lo FI_TCP_IFACE=lo");
         match self {
-            Kind::Weft | Kind::WeftStandard => {
+            Kind::Weft | Kind::WeftStandard | Kind::WeftChecked => {
                 set(tcp, "", "WEFT_FABRICS=tcp");
+                set(self == Kind::WeftChecked, "-check_mpi", "");
                 set(unbound, "-bind-to none", "");
                 set(launch.binding == Binding::Core, "-bind-to core", "");
             }
@@ -115,7 +118,7 @@ impl Contender {
     /// Builds the programs into a folder of their own under `output`.
     pub fn build(kind: Kind, weft: &Path, peers: &Path, output: &Path) -> Result<Contender> {
         let prefix = match kind {
-            Kind::Weft | Kind::WeftStandard | Kind::Machine => weft.to_owned(),
+            Kind::Weft | Kind::WeftStandard | Kind::WeftChecked | Kind::Machine => weft.to_owned(),
             Kind::OpenMpiUcx => peers.join(Kind::OpenMpi.name()),
             _ => peers.join(kind.name()),
         };

@@ -67,7 +67,7 @@ fn compare(options: &Options) -> Result<()> {
     let mut markdown =
         format!("Medians of {} rounds. A ratio above 1 means that Weft is ahead.\n\n", options.rounds);
     let mut contenders = Vec::new();
-    for &kind in options.mpis.iter().chain([&Kind::WeftStandard, &Kind::Machine]) {
+    for &kind in options.mpis.iter().chain([&Kind::WeftStandard, &Kind::WeftChecked, &Kind::Machine]) {
         match build(kind, options) {
             Ok(contender) => contenders.push(contender),
             Err(error) if kind.is_peer() => markdown += &format!("Left out: {error:#}\n\n"),

@@ -15,7 +15,7 @@ usage: weft-bench [OPTIONS]    measure Weft beside its peers
        weft-bench scale        up to 4,096 ranks on 64 test hosts (as root)
 
   --suite LIST   any of shm,tcp,datatypes,collectives,one-sided,one-sided-tcp,files,threads,mpi4py,
-                 standard-abi,growth,start-up,verbs [all]
+                 standard-abi,growth,checker,start-up,verbs [all]
   --only TEXT    keep the cases whose label contains TEXT; may be repeated
   --skip TEXT    leave out the cases whose label contains TEXT; may be repeated
   --mpi LIST     any of weft,openmpi,ucx,mpich,intel [all]

@@ -34,6 +34,7 @@ fn table(outcomes: &[Outcome], mpis: &[Kind]) -> Vec<String> {
         Reference::Machine => &["limit", "of limit"],
         Reference::ByHand => &["by hand"],
         Reference::StandardAbi => &["standard ABI"],
+        Reference::Checked => &["checked"],
     };
     let mpi_names = mpis.iter().map(|kind| kind.name());
     let header =
@@ -52,6 +53,7 @@ fn table(outcomes: &[Outcome], mpis: &[Kind]) -> Vec<String> {
                 outcome.share_of_limit().map_or("-".into(), |share| format!("{:.0}%", 100.0 * share)),
             ]),
             Reference::StandardAbi => row.push(cost_of(Kind::WeftStandard)),
+            Reference::Checked => row.push(cost_of(Kind::WeftChecked)),
             Reference::ByHand => row.push(figure(unit, outcome.median(|round| round.by_hand))),
         }
         rows.push(row);

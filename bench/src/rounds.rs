@@ -60,6 +60,7 @@ impl<'a> Runner<'a> {
         let takes_part = |contender: &&Contender| match contender.kind {
             Kind::Machine => refers_to(Reference::Machine),
             Kind::WeftStandard => refers_to(Reference::StandardAbi),
+            Kind::WeftChecked => refers_to(Reference::Checked),
             _ => true,
         };
         let mut order: Vec<_> = self.contenders.iter().filter(takes_part).collect();

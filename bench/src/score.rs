@@ -99,6 +99,10 @@ impl Outcome {
                 let times = self.speedup(|round| round.of(Kind::WeftStandard))?;
                 (times <= 1.05, format!("the standard ABI takes {times:.2}x the time (goal at most 1.05x)"))
             }
+            Target::CheapToCheck => {
+                let times = self.speedup(|round| round.of(Kind::WeftChecked))?;
+                (times < 3.0, format!("the checker makes it take {times:.2}x the time (goal under 3x)"))
+            }
             Target::Within(goal, ref label) => {
                 let other = suite.iter().find(|outcome| outcome.case.label == *label)?;
                 let pairs = self.rounds.iter().zip(&other.rounds);

@@ -85,6 +85,11 @@ impl Buffer {
         self.scatter.is_none().then_some(self.base)
     }
 
+    /// The base, and the datatype unless all lies in one run, of a buffer that is no slice of another.
+    pub(crate) fn layout(&self) -> (usize, Option<&Datatype>) {
+        (self.base.addr(), self.scatter.as_ref().map(|scatter| &scatter.datatype))
+    }
+
     /// Part of the packed stream.
     #[inline]
     pub fn slice(&self, offset: usize, len: usize) -> Self {

@@ -54,6 +54,11 @@ impl Channel {
         &self.peers
     }
 
+    #[inline(always)]
+    pub(crate) fn spins(&self) -> u32 {
+        self.spins
+    }
+
     /// The world rank of a peer, if both it and the tag are plain values.
     #[inline(always)]
     fn plain(&self, peer: i32, tag: i32) -> Option<Rank> {
@@ -65,7 +70,7 @@ impl Channel {
         Envelope { context: self.context, source, tag }
     }
 
-    fn destination(&self, dest: i32, tag: i32) -> Result<Destination> {
+    pub(crate) fn destination(&self, dest: i32, tag: i32) -> Result<Destination> {
         match self.plain(dest, tag) {
             Some(peer) => Ok(Some((peer, self.envelope(self.rank, tag)))),
             None if tag < 0 => Err(bad_tag(tag)),
@@ -75,7 +80,7 @@ impl Channel {
     }
 
     /// What a receive matches; `None` for [`PROC_NULL`].
-    fn wanted(&self, source: i32, tag: i32) -> Result<Option<Envelope>> {
+    pub(crate) fn wanted(&self, source: i32, tag: i32) -> Result<Option<Envelope>> {
         match source {
             _ if tag < 0 && tag != ANY_TAG => Err(bad_tag(tag)),
             PROC_NULL => Ok(None),
@@ -288,7 +293,7 @@ fn start_send(lane: &mut Lane, destination: Destination, buffer: Buffer, mode: M
     destination.map_or(Ok(Request::SENT), |(peer, envelope)| lane.isend(peer, envelope, buffer, mode))
 }
 
-fn start_receive(lane: &mut Lane, wanted: Option<Envelope>, buffer: Buffer) -> Result<Request> {
+pub(crate) fn start_receive(lane: &mut Lane, wanted: Option<Envelope>, buffer: Buffer) -> Result<Request> {
     match wanted {
         Some(wanted) => lane.irecv(wanted, buffer),
         None => lane.finished(Status::NO_PROCESS),
@@ -296,7 +301,7 @@ fn start_receive(lane: &mut Lane, wanted: Option<Envelope>, buffer: Buffer) -> R
 }
 
 /// A send and a receive that complete as one.
-struct Exchange {
+pub(crate) struct Exchange {
     send: Option<Request>,
     receive: Option<Request>,
     status: Status,
@@ -305,7 +310,11 @@ struct Exchange {
 impl Exchange {
     /// A receive that cannot start is reported only once the send has let go of its buffer.
     fn join(lane: &mut Lane, send: Request, wanted: Option<Envelope>, buffer: Buffer) -> Self {
-        match start_receive(lane, wanted, buffer) {
+        Self::of(send, start_receive(lane, wanted, buffer))
+    }
+
+    pub(crate) fn of(send: Request, receive: Result<Request>) -> Self {
+        match receive {
             Ok(receive) => Self { send: Some(send), receive: Some(receive), status: Status::EMPTY },
             Err(error) => Self { send: Some(send), receive: None, status: Status::failed(error) },
         }

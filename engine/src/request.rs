@@ -140,6 +140,8 @@ pub(crate) struct Slot {
 pub(crate) struct Transit {
     pub peer: Rank,
     pub mode: Mode,
+    /// What the checker knows the send by, or zero.
+    pub mark: u32,
     /// Bytes yet to be sent or received.
     pub remaining: usize,
     /// How many of a receive's bytes its sender may now deliver, and how many of a send's its receiver has

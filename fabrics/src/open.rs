@@ -72,9 +72,10 @@ pub fn open(
         unused: Vec::new(),
     };
     let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(",");
-    // Ranks that profile talk among themselves, and would wait for one that does not.
+    // Ranks that profile or check talk among themselves, and would wait for one that does not.
     let profiling = if weft_settings::PROFILE.get().is_some() { " and WEFT_PROFILE" } else { "" };
-    let terms = format!("Weft {VERSION} with fabrics {names}{profiling}");
+    let checking = if weft_settings::CHECK.get() { " and WEFT_CHECK" } else { "" };
+    let terms = format!("Weft {VERSION} with fabrics {names}{profiling}{checking}");
     let (secret, lanes) =
         if size == 1 { (new_secret()?, lanes) } else { agree(rank, &terms, lanes, &*directory)? };
     let bridges = Bridges::new(&secret).map_err(broken("cannot make an epoll set"))?;

@@ -58,12 +58,15 @@ impl Communicator {
         self.comm.get()
     }
 
+    /// Its name as printable text, if it has one.
+    pub(crate) fn name(&self) -> Option<String> {
+        let name = crate::failure::lock(&self.labels.name);
+        (!name.is_empty()).then(|| String::from_utf8_lossy(&name).escape_debug().to_string())
+    }
+
     /// Its name, or else its handle.
     pub(crate) fn describe(&self) -> String {
-        match String::from_utf8_lossy(&crate::failure::lock(&self.labels.name)) {
-            name if name.is_empty() => format!("communicator {:#010x}", self.handle),
-            name => name.escape_debug().to_string(),
-        }
+        self.name().unwrap_or_else(|| format!("communicator {:#010x}", self.handle))
     }
 
     pub(crate) fn predefine<A: Abi>(world: Comm, alone: Comm) {

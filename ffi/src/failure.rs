@@ -4,7 +4,7 @@ use crate::abi::Abi;
 use crate::communicator::Communicator;
 use crate::file::OpenFile;
 use crate::handlers::Errhandler;
-use crate::{classes, runtime};
+use crate::{classes, hooks, runtime};
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use weft::Class;
@@ -134,6 +134,7 @@ fn raise<A: Abi>(failure: Failure, call: &&str, object: i32) -> i32 {
     if call.starts_with("MPI_T_") {
         return failure.0.code.unwrap_or(A::T_ERR_INVALID);
     }
+    hooks::check::failing(call, object, failure.0.class, &failure.0.text);
     let handling = |comm: &Communicator| (comm.handle, comm.handler.get());
     let of_call = match failure.0.handler.clone() {
         Some(handler) => Some((A::FILE_NULL, handler)),

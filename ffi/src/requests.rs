@@ -40,7 +40,7 @@ pub(crate) fn is_generalised(handle: i32) -> bool {
 
 /// The engine has yet to say whether it is live.
 #[inline(always)]
-fn find(handle: i32) -> Option<Request> {
+pub(crate) fn find(handle: i32) -> Option<Request> {
     let generalised = || is_generalised(handle).then(|| key_of(GENERALISED_TAG, handle));
     bits_of(handle).or_else(generalised).map(Request::from_bits)
 }

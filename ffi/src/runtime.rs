@@ -71,6 +71,7 @@ impl Users {
 
     fn leave(&mut self, Started { engine, .. }: &Started) -> Outcome {
         self.has_left = true;
+        hooks::check::finish(world)?;
         engine.flush_buffered();
         hooks::profile::finish()?;
         Ok(engine.shut_down()?)

@@ -388,16 +388,16 @@ impl<A: Abi> Take<A> {
     }
 
     #[inline(always)]
-    pub fn blocking() -> Outcome<Form> {
+    pub fn blocking() -> Outcome<Form<'static>> {
         Ok(Form::Blocking)
     }
 
     #[inline(always)]
-    pub fn nonblocking() -> Outcome<Form> {
+    pub fn nonblocking() -> Outcome<Form<'static>> {
         Ok(Form::Nonblocking)
     }
 
-    pub fn persistent(info: Handle<A>) -> Outcome<Form> {
+    pub fn persistent(info: Handle<A>) -> Outcome<Form<'static>> {
         Self::hints(info).map(|_| Form::Persistent)
     }
 }

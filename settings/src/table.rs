@@ -3,6 +3,7 @@
 
 settings! {
     CC: Option<String> = "", "The compiler that `mpicc` runs";
+    CHECK: bool = "off", "Whether to check the program's use of MPI, as `mpiexec -check_mpi` does";
     COLLECTIVES: Option<String> = "", "Algorithms to prefer, such as `allreduce=doubling,bcast=tree`";
     CONNECTIONS: Option<u32> = "", "How many network connections a rank keeps before it closes idle ones; each fabric has its own default";
     CXX: Option<String> = "", "The compiler that `mpicxx` runs";

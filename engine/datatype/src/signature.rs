@@ -54,6 +54,11 @@ impl Datatype {
         self.signature().uniform
     }
 
+    /// The types that hold a derived type's data, in order, and how many there are of each.
+    pub fn parts(&self) -> impl Iterator<Item = (usize, &Datatype)> {
+        parts(self.recipe(), self.size())
+    }
+
     /// Bytes that one element takes in external32.
     pub fn external32_size(&self) -> usize {
         self.signature().external32_size

@@ -21,6 +21,7 @@ mod table;
 mod team;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod typed;
 mod venue;
 
@@ -28,6 +29,7 @@ pub use op::{Op, reduce_local};
 pub use run::Collective;
 pub use shape::Root;
 pub(crate) use team::{Layout, Neighbours};
+pub(crate) use traffic::Traffic;
 pub(crate) use typed::{source, target};
 pub(crate) use venue::{Commons, Site, Venue};
 pub use weft_reduce::Predefined;

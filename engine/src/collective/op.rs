@@ -46,6 +46,15 @@ impl Op {
         Self(Kind::User(Arc::new(User { commutative, function: Box::new(function) })))
     }
 
+    /// All that two ranks can compare of it.
+    pub(super) fn describe(&self) -> String {
+        match &self.0 {
+            Kind::Predefined(operation) => operation.name().into(),
+            Kind::User(user) if user.commutative => "a commutative function of the program's".into(),
+            Kind::User(_) => "a function of the program's that is not commutative".into(),
+        }
+    }
+
     #[inline]
     pub fn is_commutative(&self) -> bool {
         match &self.0 {

@@ -91,7 +91,7 @@ impl Comm {
 
     /// All the processes as one group, for constructors to agree over: an intercommunicator's two groups
     /// in an order that both know, or else this communicator itself.
-    pub(super) fn whole(&self) -> &Comm {
+    pub(crate) fn whole(&self) -> &Comm {
         let Some(remote) = self.remote_group() else { return self };
         self.0.whole.get_or_init(|| {
             let mut groups = [self.group(), remote];

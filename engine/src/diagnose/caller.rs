@@ -27,10 +27,14 @@ pub fn address() -> usize {
     let start = std::hint::black_box(&raw const anchor).expose_provenance();
     let (mut top, mut address) = (start, FIRST);
     loop {
-        match entry(address).map(|entry| entry.load(Relaxed)).filter(|&it| it != 0).map(|it| it & UNKNOWN) {
-            Some(PROGRAM) => return address,
-            None | Some(UNKNOWN) => return unwind(start),
-            Some(size) => top += size * WORD,
+        let mut noted = FRAMES[home(address)].load(Relaxed);
+        if noted >> SIZE_BITS != address {
+            noted = entry(address).map_or(0, |entry| entry.load(Relaxed));
+        }
+        match noted & UNKNOWN {
+            size if size == UNKNOWN || noted >> SIZE_BITS != address => return unwind(start),
+            PROGRAM => return address,
+            size => top += size * WORD,
         }
         // SAFETY: unwinding has found a frame of that size here.
         address = unsafe { last_word_below(top) };
@@ -44,11 +48,15 @@ unsafe fn last_word_below(top: usize) -> usize {
     unsafe { std::ptr::with_exposed_provenance::<usize>(top - WORD).read_volatile() }
 }
 
-/// The entry of `address`, or else a free one if there is any near.
 #[inline(always)]
+fn home(address: usize) -> usize {
+    (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % FRAMES.len()
+}
+
+/// The entry of `address`, or else a free one if there is any near.
+#[inline(never)]
 fn entry(address: usize) -> Option<&'static AtomicUsize> {
-    let home = address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    let mut near = (home..home + 16).map(|at| &FRAMES[at % FRAMES.len()]);
+    let mut near = (home(address)..home(address) + 16).map(|at| &FRAMES[at % FRAMES.len()]);
     near.find(|entry| [0, address].contains(&(entry.load(Relaxed) >> SIZE_BITS)))
 }
 

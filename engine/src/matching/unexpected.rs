@@ -18,6 +18,8 @@ pub struct Arrival {
     pub len: usize,
     /// The send that waits to hear of a match.
     pub sender: Option<Request>,
+    /// What the checker knows its send by, or zero.
+    pub mark: u32,
     pub body: Body,
 }
 
@@ -77,6 +79,10 @@ impl Unexpected {
 
     pub fn get(&mut self, key: usize) -> &mut Arrival {
         &mut self.nodes[key].arrival
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut Arrival)> {
+        self.nodes.iter_mut().map(|(key, node)| (key, &mut node.arrival))
     }
 
     pub fn push(&mut self, arrival: Arrival) -> usize {

@@ -98,7 +98,7 @@ impl Protocol {
     fn keep(&mut self, peer: Rank, packet: &[u8]) -> bool {
         let Some((envelope, payload)) = wire::parse::<Envelope>(packet) else { return false };
         let body = Body::Bytes(payload.into());
-        self.unexpected.push(Arrival { envelope, peer, len: payload.len(), sender: None, body });
+        self.unexpected.push(Arrival { envelope, peer, len: payload.len(), sender: None, mark: 0, body });
         false
     }
 
@@ -148,6 +148,8 @@ impl Protocol {
             }
             wire::ORDERS | wire::ANSWERS => return self.pass_to_window(peer, bytes),
             wire::WAVE => self.mailbox.deliver(peer, bytes),
+            wire::MARKED => return self.marked(peer, bytes),
+            wire::NOTE => self.hear(peer, payload, amount)?,
             _ => return None,
         }
         Some(true)
@@ -169,7 +171,7 @@ impl Protocol {
     }
 
     /// Notes that `peer` has answered a send, and spoken for `len` more of its bytes.
-    fn answered(&mut self, peer: Rank, send: Request, len: usize) -> Option<u32> {
+    pub(super) fn answered(&mut self, peer: Rank, send: Request, len: usize) -> Option<u32> {
         matches!(self.requests.find(send)?.state, State::Announced | State::Sending).then_some(())?;
         let whole = self.requests.slot(send.index()).span.len;
         let transit = self.requests.transit(send.index());
@@ -209,6 +211,7 @@ impl Protocol {
         }
         let sender = terms.has(wire::AWAITS_MATCH).then_some(header.request());
         if let Some(index) = self.posted.take(&mut self.requests.slots, envelope) {
+            self.check_match(index, (peer, terms.mark()), envelope, len);
             if eager {
                 self.peers.get(peer).inflow = Some(self.requests.handle(index));
                 self.match_eager(index, peer, envelope, len, sender);
@@ -226,7 +229,7 @@ impl Protocol {
         } else {
             sender.map(|_| Body::Offer(terms.source()))?
         };
-        let key = self.unexpected.push(Arrival { envelope, peer, len, sender, body });
+        let key = self.unexpected.push(Arrival { envelope, peer, len, sender, mark: terms.mark(), body });
         if !eager && terms.has(wire::ABSORBABLE) {
             self.absorbable.insert((len, key));
         }

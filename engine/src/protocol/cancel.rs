@@ -41,6 +41,8 @@ impl Protocol {
         let arrival = self.claim(key);
         if let Body::Eager(holder) = arrival.body {
             self.requests.release(holder);
+        }
+        if matches!(arrival.body, Body::Eager(_) | Body::Bytes(_)) {
             self.peers.refund(peer, arrival.len);
         }
         self.peers.reply(peer, Reply::Note(Header::new(wire::CANCELLED, header.request(), 0)));

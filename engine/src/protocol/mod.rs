@@ -9,6 +9,7 @@ mod arrive;
 mod cancel;
 mod flow;
 pub mod gauges;
+mod marked;
 mod peer;
 mod pieces;
 mod receive;
@@ -21,12 +22,14 @@ use std::collections::BTreeSet;
 use slab::Slab;
 use weft_fabrics::{Fault, Network, Rank, Region};
 
+pub(crate) use self::marked::Marking;
 use self::peer::Flow;
-pub(crate) use self::peer::Peers;
+pub(crate) use self::peer::{Outgoing, Peers};
 use self::pieces::Pieces;
 pub(crate) use self::pieces::Source;
 pub(crate) use self::wire::TINY_MESSAGE;
 use crate::Envelope;
+use crate::diagnose::check::{Checker, Mark};
 use crate::diagnose::hang::Mailbox;
 use crate::matching::{Posted, Unexpected};
 use crate::request::Requests;
@@ -68,6 +71,9 @@ pub(crate) struct Protocol {
     /// Made with the first window.
     pub windows: Option<Box<Windows>>,
     pub mailbox: Mailbox,
+    pub checker: Option<Box<Checker>>,
+    /// That of the send which the checker is starting, or zero.
+    mark: Mark,
 }
 
 impl Protocol {
@@ -88,6 +94,8 @@ impl Protocol {
             fault: None,
             windows: None,
             mailbox: Mailbox::default(),
+            checker: None,
+            mark: 0,
         }
     }
 

@@ -54,6 +54,8 @@ pub enum Outgoing {
     /// The bytes of the eager message announced just before.
     Body(Flow),
     Cancel(Request, Envelope),
+    /// This many bytes of the checker's.
+    Note(usize),
 }
 
 /// Answers to the peer, which may overtake everything else.

@@ -111,7 +111,7 @@ impl Protocol {
         arrival: Arrival,
         buffer: Buffer,
     ) -> Request {
-        let Arrival { envelope, peer, len, sender, body } = arrival;
+        let Arrival { envelope, peer, len, sender, mark, body } = arrival;
         let mut index = unused.index();
         if let Body::Eager(holder) | Body::Absorbed(holder) = body {
             self.requests.release(std::mem::replace(&mut index, holder));
@@ -125,8 +125,12 @@ impl Protocol {
         if scatter.is_some() {
             self.requests.extra(index).scatter = scatter;
         }
+        self.check_match(index, (peer, mark), envelope, len);
         match body {
-            Body::Bytes(bytes) => self.fill(index, peer, envelope, &bytes),
+            Body::Bytes(bytes) => {
+                self.fill(index, peer, envelope, &bytes);
+                sender.inspect(|&send| self.release_sender(peer, send, 0));
+            }
             Body::Offer(source) => {
                 self.match_offer(index, peer, envelope, len, sender.unwrap_or(Request::SENT), source)
             }

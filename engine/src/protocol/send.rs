@@ -54,7 +54,7 @@ impl Protocol {
         let request = self.requests.create(State::Queued, envelope, buffer)?;
         let in_burst = std::mem::replace(&mut self.sent_since_poll, true);
         *self.requests.transit(request.index()) =
-            Transit { peer, mode, remaining, in_burst, ..Transit::default() };
+            Transit { peer, mode, mark: self.mark, remaining, in_burst, ..Transit::default() };
         self.peers.enqueue(peer, Outgoing::Message(request.index()));
         Ok(request)
     }
@@ -125,6 +125,10 @@ impl Protocol {
                     moved |= self.post_packets(network, rank, limits, &mut flow, usize::MAX);
                     (flow.offset < flow.end).then_some(Outgoing::Body(flow))
                 }
+                Outgoing::Note(len) => {
+                    let left = self.post_note(network, rank, limits, len);
+                    (left > 0).then_some(Outgoing::Note(left))
+                }
                 Outgoing::Cancel(request, envelope) => {
                     let header = Header::new(wire::CANCEL, request, 0);
                     let packet = Announcement { header, envelope, terms: Terms::new(0, None) };
@@ -144,7 +148,7 @@ impl Protocol {
     /// Sends a queued message, or its announcement. Returns `false` if it must be retried.
     fn post_message(&mut self, network: &mut Network, rank: Rank, limits: Limits, index: u32) -> bool {
         let envelope = self.requests.slot(index).envelope;
-        let Transit { mode, in_burst, .. } = *self.requests.transit(index);
+        let Transit { mode, mark, in_burst, .. } = *self.requests.transit(index);
         let view = self.requests.view(index);
         let (len, memory) = (view.span.len, view.whole());
         let limits = network.limits_for(rank, limits, memory, in_burst);
@@ -152,7 +156,7 @@ impl Protocol {
         let eager = len <= limits.eager && peer.has_credit_for(len);
         let awaits_match = !eager || mode == Mode::Synchronous;
 
-        if !awaits_match && len <= longest_single(limits) {
+        if !awaits_match && mark == 0 && len <= longest_single(limits) {
             let sent = wire::send_with(network, rank, envelope, (view, 0, len), false);
             if sent {
                 peer.charge(len);
@@ -174,7 +178,8 @@ impl Protocol {
         let flags = flag(wire::EAGER, eager)
             | flag(wire::AWAITS_MATCH, awaits_match)
             | flag(wire::IN_PIECES, in_pieces)
-            | flag(wire::ABSORBABLE, mode == Mode::Standard);
+            | flag(wire::ABSORBABLE, mode == Mode::Standard)
+            | u64::from(mark) << 32;
         let has_body = eager && len > 0;
         if !wire::send(
             network,
@@ -193,6 +198,8 @@ impl Protocol {
             let body =
                 Flow { way: Way::Packets, local: index, remote: wire::EAGER_FLOW, offset: 0, end: len };
             peer.outgoing.push_front(Outgoing::Body(body));
+        } else if !awaits_match {
+            self.finish_send(index);
         }
         true
     }

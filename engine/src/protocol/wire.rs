@@ -40,6 +40,10 @@ pub const ORDERS: Kind = -16;
 pub const ANSWERS: Kind = -17;
 /// A piece of a letter of the proof that the job is stuck; `amount` is 1 in the last.
 pub const WAVE: Kind = -32;
+/// A whole message of a job that is being checked.
+pub const MARKED: Kind = -24;
+/// Bytes of a note from the checker, of which `amount` more follow.
+pub const NOTE: Kind = -25;
 
 /// Stands in [`DATA`] for the receive of the last eager announcement, which the sender cannot name.
 pub const EAGER_FLOW: u32 = u32::MAX;
@@ -88,6 +92,11 @@ impl Terms {
             Some(Region { address, key }) => Self { flags: flags | EXPOSED, region: [address, key] },
             None => Self { flags, region: [0; 2] },
         }
+    }
+
+    /// The flags' upper half is the checker's mark.
+    pub fn mark(&self) -> u32 {
+        (self.flags >> 32) as u32
     }
 
     pub fn has(&self, flag: u64) -> bool {

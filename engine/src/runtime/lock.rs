@@ -72,7 +72,7 @@ pub fn prepare() -> bool {
 
 /// A number that no other live thread has. A thread-local would cost a call in a shared library.
 #[inline(always)]
-fn this_thread() -> usize {
+pub(crate) fn this_thread() -> usize {
     let pointer: usize;
     // SAFETY: each reads the thread pointer, as its platform's ABI defines it.
     unsafe {

@@ -27,6 +27,7 @@ use weft_fabrics::{Alarm, Lanes, MOST_LANES, Network, Opened, Rank};
 
 pub(crate) use self::events::forget_waker;
 use self::launcher::Launcher;
+pub(crate) use self::lock::this_thread;
 use self::lock::{BiasedLock, Guard};
 use self::report::Report;
 use self::siblings::Siblings;
@@ -85,9 +86,13 @@ impl Engine {
             launcher.abort(1, &format!("rank {rank} on {host} cannot start MPI: {cause}"))
         };
         weft_settings::check().unwrap_or_else(|problem| give_up(&problem));
+        if weft_settings::CHECK.get() && weft_settings::PROFILE.get().is_some() {
+            give_up(&"the checker changes what the profiler measures; use -check_mpi or -profile, not both");
+        }
         let report = Report::begin(&launcher, &host).unwrap_or_else(|fault| give_up(&fault));
         let choice = weft_settings::FABRICS.get();
         let lanes = match weft_settings::LANES.get() {
+            _ if weft_settings::CHECK.get() => Lanes::ONE,
             None => unless_set,
             Some(count @ 1..=MOST_LANES) => Lanes::Exactly(count),
             Some(count) => give_up(&format!("WEFT_LANES is {count}, but a rank has 1 to {MOST_LANES} lanes")),

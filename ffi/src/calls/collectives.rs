@@ -9,22 +9,28 @@ use crate::{Abi, Arg, Calls, requests};
 use weft::{Collective, Comm, Loan, Root};
 
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum Form<'a> {
     Blocking,
     Nonblocking,
     Persistent,
+    /// The call is only shown to this function.
+    Described(&'a dyn Fn(&Collective)),
 }
 
 /// The request's handle, in the forms that have one.
 type Begun = Outcome<Option<i32>>;
 
-impl Form {
+impl Form<'_> {
     #[inline(always)]
     fn begin(self, collective: Collective) -> Begun {
         Ok(match self {
             Form::Blocking => collective.run().map(|()| None)?,
             Form::Nonblocking => Some(requests::handle(collective.start()?)),
             Form::Persistent => Some(requests::handle(collective.persist()?)),
+            Form::Described(show) => {
+                show(&collective);
+                None
+            }
         })
     }
 }

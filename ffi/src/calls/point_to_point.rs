@@ -133,13 +133,16 @@ impl<A: Abi> Calls<A> {
         Self::receive_claimed(data, message).map(requests::handle)
     }
 
-    fn receive_claimed(data: Buffer, place: Place<A>) -> Outcome<Request> {
-        let handle = place.get();
-        let message = match requests::bits_of(handle.value) {
+    pub(crate) fn message(handle: crate::Arg<i32>) -> Outcome<Message> {
+        Ok(match requests::bits_of(handle.value) {
             _ if handle.value == A::MESSAGE_NO_PROC => Message::NO_PROCESS,
             Some(bits) if bits != Message::NO_PROCESS.to_bits() => Message::from_bits(bits),
             _ => return Err(refuse(handle, A::MESSAGE_NULL, Class::Request, "message")),
-        };
+        })
+    }
+
+    fn receive_claimed(data: Buffer, place: Place<A>) -> Outcome<Request> {
+        let (handle, message) = (place.get(), Self::message(place.get())?);
         let request =
             runtime::engine()?.imrecv(message, data).map_err(|error| requests::blame(handle, error, None))?;
         place.set(A::MESSAGE_NULL);

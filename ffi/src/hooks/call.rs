@@ -21,6 +21,8 @@ pub struct Function {
     pub number: usize,
     /// The name of its body in `Calls`, which its large-count form and a collective's other forms share.
     pub body: &'static str,
+    /// Whether it is one of a collective's three forms.
+    pub is_collective: bool,
     parameters: &'static [Parameter],
     /// Each with the index of its first parameter.
     arguments: &'static [(Meaning, u8)],
@@ -107,6 +109,9 @@ pub(crate) enum Argument<A: Abi> {
     Other(Arg<i64>),
 }
 
+/// Data, a rank, a tag and a communicator.
+type Transfer<A> = (Side<A>, i32, i32, &'static Communicator);
+
 pub(crate) struct Call<'a, A> {
     pub function: &'static Function,
     words: &'a [i64],
@@ -131,6 +136,28 @@ impl<'a, A: Abi> Call<'a, A> {
     #[inline]
     pub fn arguments(&self) -> impl Iterator<Item = Argument<A>> {
         self.function.arguments.iter().filter_map(|&(meaning, first)| self.decode(meaning, first.into()))
+    }
+
+    /// The arguments of a function that has those of `MPI_Send`, without a search.
+    #[inline(always)]
+    pub fn as_send(&self) -> Option<Transfer<A>> {
+        self.as_transfer(Take::<A>::dest(self.int(3)).ok()?)
+    }
+
+    /// The same for `MPI_Recv`.
+    #[inline(always)]
+    pub fn as_receive(&self) -> Option<(Transfer<A>, Statuses<A>)> {
+        let Argument::Statuses(status) = self.decode(Meaning::Statuses, 6)? else { return None };
+        Some((self.as_transfer(Take::<A>::source(self.int(3)).ok()?)?, status))
+    }
+
+    #[inline(always)]
+    fn as_transfer(&self, peer: i32) -> Option<Transfer<A>> {
+        match (self.decode(Meaning::Sent, 0)?, self.decode(Meaning::Tag, 4)?, self.decode(Meaning::Comm, 5)?)
+        {
+            (Argument::Sent(side), Argument::Tag(tag), Argument::Comm(comm)) => Some((side, peer, tag, comm)),
+            _ => None,
+        }
     }
 
     #[inline(always)]

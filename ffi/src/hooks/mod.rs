@@ -4,6 +4,7 @@
 //! `Express` finds no communicator and no open window, so every call comes here.
 
 mod call;
+pub(crate) mod check;
 pub(crate) mod profile;
 mod trace;
 
@@ -24,7 +25,7 @@ pub fn are_on() -> bool {
 
 /// Leaves the hooks on only if a tool wants them. MPI is starting.
 pub(crate) fn settle(world: &weft::Comm) {
-    ON.store(profile::start(world) | trace::is_wanted(), Relaxed);
+    ON.store(check::start(world) | profile::start(world) | trace::is_wanted(), Relaxed);
 }
 
 /// Runs `body`, which is all of the call to `FUNCTIONS[number]` and gives its error code.
@@ -35,5 +36,11 @@ pub(crate) fn settle(world: &weft::Comm) {
 pub unsafe fn around<A: Abi>(number: usize, words: &[i64], body: &mut dyn FnMut() -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     let call = unsafe { Call::<A>::new(&FUNCTIONS[number], words) };
-    trace::around(&call, &mut || profile::around(&call, body))
+    if trace::is_wanted() { trace::around(&call, &mut || examine(&call, body)) } else { examine(&call, body) }
+}
+
+/// A job is checked or profiled, but never both.
+#[inline(always)]
+fn examine<A: Abi>(call: &Call<A>, body: &mut dyn FnMut() -> c_int) -> c_int {
+    if check::is_on() { check::around(call, body) } else { profile::around(call, body) }
 }

@@ -8,15 +8,14 @@ use std::io::Write;
 use std::sync::LazyLock;
 use weft::diagnose::caller;
 
+#[inline]
 pub(super) fn is_wanted() -> bool {
     static WANTED: LazyLock<bool> = LazyLock::new(|| weft_settings::DEBUG.get() >= 3);
     *WANTED
 }
 
+#[cold]
 pub(super) fn around<A: Abi>(call: &Call<A>, body: &mut dyn FnMut() -> c_int) -> c_int {
-    if !is_wanted() {
-        return body();
-    }
     let (name, place) = (call.function.name, caller::place(call.caller()));
     let arguments = Vec::from_iter(call.arguments().filter_map(describe)).join(", ");
     say(&format!("calls {name}({arguments}) {place}"));

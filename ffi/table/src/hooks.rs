@@ -22,10 +22,11 @@ fn description(function: &Function) -> String {
         format!("(Meaning::{}, {})", meaning_of(it.kind), next - it.parameters.len())
     };
     format!(
-        "    Function {{ name: {:?}, number: {}, body: {:?}, parameters: &[{}], arguments: &[{}] }},\n",
+        "    Function {{ name: {:?}, number: {}, body: {:?}, is_collective: {}, parameters: &[{}], arguments: &[{}] }},\n",
         function.c_name(),
         function.number,
         function.body,
+        function.arguments.iter().any(|it| ["blocking", "nonblocking", "persistent"].contains(&it.kind)),
         list(function.parameters().map(parameter)),
         list(function.arguments.iter().filter(|it| !it.parameters.is_empty()).map(argument)),
     )

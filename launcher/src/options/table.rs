@@ -105,6 +105,7 @@ pub const OPTIONS: &[(&[&str], Meaning)] = &[
     (&["merge-stderr-to-stdout"], Merge),
     (&["stdin", "s"], Reader),
     (&["timeout"], TimeLimit),
+    (&["check_mpi", "check-mpi", "check"], Short("genv", "WEFT_CHECK=1")),
     (&["usize"], UniverseSize),
     (&["mca", "gmca", "prtemca", "pmixmca", "omca"], Parameter),
     (&["profile"], Profile),

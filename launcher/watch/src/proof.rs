@@ -22,11 +22,13 @@ const REPEATS_IN_DOUBT: u32 = 3;
 pub struct Ask {
     pub wave: u32,
     pub with_pictures: bool,
+    /// The checker is to let go of the sends that it holds, on which the job was stuck: surely, or else in doubt.
+    pub lets_go: Option<bool>,
 }
 
 impl Ask {
     /// Ranks answer this one unasked, so a job in which none waits long sends nothing.
-    pub const FIRST: Self = Self { wave: 0, with_pictures: false };
+    pub const FIRST: Self = Self { wave: 0, with_pictures: false, lets_go: None };
 }
 
 /// Why a job is left running although it looks stuck.
@@ -46,6 +48,8 @@ pub struct Sum {
     /// What they have sent less what they have received, wrapping.
     excess: u64,
     doubt: Option<Doubt>,
+    /// Whether any waits for a send that the checker holds.
+    pub is_held: bool,
     pub pictures: Vec<Picture>,
 }
 
@@ -55,7 +59,7 @@ impl Sum {
         let mut hasher = DefaultHasher::new();
         (state, sent, received, doubt).hash(&mut hasher);
         let excess = sent.wrapping_sub(received);
-        Self { ranks: 1, fingerprint: hasher.finish(), excess, doubt, pictures: Vec::new() }
+        Self { ranks: 1, fingerprint: hasher.finish(), excess, doubt, ..Self::default() }
     }
 
     pub fn add(&mut self, mut other: Self) {
@@ -63,6 +67,7 @@ impl Sum {
         self.fingerprint = self.fingerprint.wrapping_add(other.fingerprint);
         self.excess = self.excess.wrapping_add(other.excess);
         self.doubt = self.doubt.max(other.doubt);
+        self.is_held |= other.is_held;
         self.pictures.append(&mut other.pictures);
     }
 }
@@ -112,11 +117,18 @@ impl Judge {
         let agrees = self.last.replace(sum.fingerprint) == Some(sum.fingerprint);
         self.repeats = if agrees { self.repeats.saturating_add(1) } else { 0 };
         let is_ripe = sum.doubt.is_none() || self.repeats >= REPEATS_IN_DOUBT && !self.has_warned;
-        let is_found = agrees && sum.excess == 0 && is_ripe;
+        let (is_still, is_sure) = (agrees && sum.excess == 0, sum.doubt != Some(Doubt::Threads));
+        let lets_go =
+            (is_still && sum.is_held && (is_sure || self.repeats >= REPEATS_IN_DOUBT)).then_some(is_sure);
+        let is_found = is_still && is_ripe && !sum.is_held;
         let finding = (is_found && self.ask.with_pictures).then(|| self.find(sum));
-        self.ask = Ask { wave: self.ask.wave.wrapping_add(1), with_pictures: is_found && finding.is_none() };
+        self.ask = Ask {
+            wave: self.ask.wave.wrapping_add(1),
+            with_pictures: is_found && finding.is_none(),
+            lets_go,
+        };
         let pause = PAUSE * (1 << self.repeats.min(MOST_DOUBLINGS));
-        self.due = Some(if self.ask.with_pictures { now } else { now + pause });
+        self.due = Some(if self.ask.with_pictures || lets_go.is_some() { now } else { now + pause });
         finding
     }
 

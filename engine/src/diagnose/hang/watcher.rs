@@ -93,7 +93,12 @@ fn stray_job(engine: &Engine) -> String {
 
 impl Watcher {
     fn run(mut self) {
+        let mut next_audit = weft_settings::CHECK.get().then(Instant::now);
         while !STOPPING.load(SeqCst) {
+            if let Some(next) = next_audit.as_mut().filter(|next| **next <= Instant::now()) {
+                self.engine.lock().let_go_of_overdue_holds();
+                *next = Instant::now() + LONG_WAIT;
+            }
             if let Some(ask) = self.ask.filter(|_| self.has_long_wait())
                 && let Some(sum) = self.answer(ask)
             {
@@ -108,7 +113,8 @@ impl Watcher {
             let relay = self.relay.as_ref();
             let retry = relay.filter(|relay| relay.has_backlog()).map(|_| Instant::now() + RETRY);
             let relay_is_due = retry.or(relay.and_then(Relay::deadline));
-            let deadline = relay_is_due.into_iter().chain(self.ask.and(self.next_look)).min();
+            let deadline =
+                relay_is_due.into_iter().chain(self.ask.and(self.next_look)).chain(next_audit).min();
             let descriptors =
                 [self.bell.descriptor()].into_iter().chain(self.listener.iter().map(|it| it.as_raw_fd()));
             // The sleep is cut to whole milliseconds.
@@ -139,6 +145,7 @@ impl Watcher {
     }
 
     fn take_up(&mut self, ask: Ask) {
+        ask.lets_go.inspect(|&is_sure| self.engine.lock().let_go_of_blamed_holds(is_sure));
         (self.ask, self.next_look) = (Some(ask), None);
     }
 
@@ -206,6 +213,7 @@ impl Watcher {
         let doubt = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
         let waits = Vec::from_iter(sleepers.iter().map(|sleeper| sleeper.wait));
         let mut sum = Sum::of_rank((self.engine.rank(), std::process::id(), waits, steps), tally, doubt);
+        sum.is_held = self.engine.lock().blame_holds();
         sum.pictures.extend(ask.with_pictures.then(|| wording::picture(&self.engine, &sleepers)));
         Some(sum)
     }
