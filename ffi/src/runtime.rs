@@ -69,7 +69,7 @@ impl Users {
         self.sessions == 0 && world().is_none()
     }
 
-    fn leave(&mut self, Started { engine, .. }: &Started) -> Outcome {
+    fn leave(&mut self, Started { engine, world, .. }: &Started) -> Outcome {
         self.has_left = true;
         hooks::check::finish(world)?;
         engine.flush_buffered();
