@@ -43,7 +43,7 @@ fn beside_the_programs_children_and_signals() {
 #[test]
 fn idle_ranks_are_small() {
     for ranks in [2, 16] {
-        Job::new("idle").args(["an_idle_rank_holds_under_2_mib"]).ranks(ranks).succeeds();
+        Job::new("idle").args(["an_idle_rank_is_small"]).ranks(ranks).succeeds();
     }
 }
 
