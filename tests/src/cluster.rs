@@ -32,6 +32,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// A command for a host, which resets one of its busy TCP connections. A reset that data has overtaken is
+    /// ignored, so it tries until the connections have changed.
+    pub const RESET: &str =
+        "ends() { ss -Htn state established | awk '{print $3, $4}' | sort; }; before=$(ends)
+        while [ \"$(ends)\" = \"$before\" ]; do
+            nft 'table inet once { chain input { type filter hook input priority 0; meta length gt 1000 \
+                 meta l4proto tcp limit rate 1/hour burst 1 packets reject with tcp reset; }; }'
+            sleep 0.3; nft delete table inet once
+        done";
+
     pub fn new(hosts: usize) -> Cluster {
         Cluster::named(&(0..hosts).map(alias).collect::<Vec<_>>())
     }

@@ -24,11 +24,7 @@ fn with_ranks_stopped_and_continued() {
 
 #[test]
 fn with_connections_cut() {
-    let reset =
-        "nft 'table inet soak { chain input { type filter hook input priority 0; meta length gt 1000 \
-                 meta l4proto tcp limit rate 1/hour burst 1 packets reject with tcp reset; }; }'
-                 sleep 0.3; nft delete table inet soak";
-    let run = Cluster::new(3).spread(soak(reset)).succeeds();
+    let run = Cluster::new(3).spread(soak(Cluster::RESET)).succeeds();
     assert!(run.stderr.contains("made a new one"), "{run}");
     print!("{}", run.stdout);
 }

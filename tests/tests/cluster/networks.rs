@@ -94,10 +94,7 @@ fn traffic_moves_to_a_second_network() {
 
 #[test]
 fn a_connection_that_is_reset_is_made_again() {
-    let reset = filter(
-        "meta length gt 1000 meta l4proto tcp limit rate 1/hour burst 1 packets reject with tcp reset",
-    );
-    let run = Cluster::new(2).spread(outage(&reset)).succeeds();
+    let run = Cluster::new(2).spread(outage(Cluster::RESET)).succeeds();
     check_warning(&run, &["rank 0 on node0", "rank 1 on node1", "made a new one"]);
 }
 
